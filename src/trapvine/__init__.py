@@ -1,0 +1,26 @@
+"""Find backdoors in image data, and catch adversarial inputs to a classifier."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from trapvine.errors import TrapvineError
+    from trapvine.guard import Guard
+    from trapvine.vcae.grid import evaluate_grid
+    from trapvine.vcae.quasi_monte_carlo import estimate_qmc
+
+__all__ = ["Guard", "TrapvineError", "estimate_qmc", "evaluate_grid"]
+
+_HOMES = {
+    "Guard": "trapvine.guard",
+    "TrapvineError": "trapvine.errors",
+    "estimate_qmc": "trapvine.vcae.quasi_monte_carlo",
+    "evaluate_grid": "trapvine.vcae.grid",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that planning a workflow does not pay for torch.
+    if name not in _HOMES:
+        raise AttributeError(f"module 'trapvine' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,35 @@
+"""Settings of the vine copula autoencoder study."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from trapvine.config.base import Choices, Count, Index, Name, Settings
+from trapvine.config.training import Training
+
+
+class AutoencoderRecipe(Training):
+    architecture: Literal["linear", "mlp", "conv"] = "linear"
+    """`linear` is the paper's; `mlp` adds ReLUs between its layers."""
+    hidden: Count = 64
+    """Width of the hidden layer; for `conv`, the channels of the widest one."""
+    latent: Annotated[Count, Field(ge=2, le=32)] = 5
+    """Dimensions of the latent space."""
+
+
+class Vcae(Settings):
+    datasets: Choices[Name] = []
+    """Data sets to study."""
+    poison: Name = "paper"
+    """The entry of `poisons` that the backdoored autoencoder trains on."""
+    seeds: Choices[Index] | None = None
+    """One repeat of the study for each. Empty means the top-level `seed`."""
+    autoencoder: AutoencoderRecipe = AutoencoderRecipe()
+    latents_per_class: Annotated[Count, Field(ge=10)] = 500
+    """Training images of each class that a vine is fitted to, at most."""
+    families: Literal["tll", "parametric", "all"] = "tll"
+    """Pair copulas to choose from. The paper allows `all`, and most pairs come out `tll`."""
+    grid_points: Annotated[Count, Field(ge=2)] | None = 50
+    """Grid points on each axis. Empty leaves the grid out and uses quasi-Monte Carlo alone."""
+    grid_memory_mb: Annotated[Count, Field(ge=16)] = 512
+    """Memory that the grid job may use above its imports."""

@@ -1,0 +1,47 @@
+"""Stamp a pattern on a batch of images: TMM's equation 1, and every planted backdoor."""
+
+import torch
+from torch import Tensor
+
+
+def stamp(
+    images: Tensor, pattern: Tensor, opacity: Tensor | float, top: Tensor | int, left: Tensor | int
+) -> Tensor:
+    """Blend `pattern` (CHW) into a copy of `images`.
+
+    `opacity`, `top` and `left` are each one value, or one for each image.
+    """
+    count, device = len(images), images.device
+    _, height, width = pattern.shape
+
+    def per_image(value: Tensor | float) -> Tensor:
+        return torch.as_tensor(value, device=device).expand(count)[:, None, None]
+
+    window = (
+        torch.arange(count, device=device)[:, None, None],
+        slice(None),
+        per_image(top) + torch.arange(height, device=device)[:, None],
+        per_image(left) + torch.arange(width, device=device),
+    )
+    stamped = images.clone()
+    # Indexing moves the channels last.
+    stamped[window] = torch.lerp(
+        images[window], pattern.permute(1, 2, 0), per_image(opacity)[..., None].to(images.dtype)
+    )
+    return stamped
+
+
+def checkerboard(channels: int, size: int) -> Tensor:
+    """Red and green squares of one pixel; white and black on a single channel."""
+    steps = torch.arange(size)
+    odd = ((steps[:, None] + steps) % 2).float()
+    return torch.stack([1 - odd, odd, torch.zeros_like(odd)][:channels])
+
+
+def patch_pattern(name: str, channels: int, size: int, seed: int) -> Tensor:
+    """A square pattern: `white`, `checkerboard`, or `random` colours drawn from `seed`."""
+    if name == "white":
+        return torch.ones(channels, size, size)
+    if name == "checkerboard":
+        return checkerboard(channels, size)
+    return torch.rand(channels, size, size, generator=torch.Generator().manual_seed(seed))
