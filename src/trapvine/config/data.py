@@ -1,0 +1,47 @@
+"""Settings of one data set."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+from pydantic_core import PydanticCustomError
+
+from trapvine.config.base import Count, Settings, Share
+
+MAX_SIDE = 512
+CALIBRATION_SHARE = 0.1
+
+Side = Annotated[Count, Field(le=MAX_SIDE)]
+
+
+def _square(size: Any) -> Any:
+    return size if isinstance(size, list | tuple) else (size, size)
+
+
+class DataSource(Settings):
+    path: str | None = None
+    """A folder or file; its layout is recognised. Empty downloads a built-in data set."""
+    size: Annotated[tuple[Side, Side], BeforeValidator(_square)] | None = None
+    """A side, or `[height, width]`. Empty keeps a uniform size up to 128, and otherwise is 64."""
+    channels: Literal[1, 3] | None = None
+    """Greyscale or RGB. Empty means 1 if every image is greyscale."""
+    calibration: Share | None = None
+    """Share of the source's training images that set thresholds. Empty is 0.1, up to 5,000."""
+    test: Share = 0.2
+    """Share of the source's training images to test on, if it has no test or validation split."""
+    limit: Count | None = None
+    """Use at most this many images from each split of the source, in its class proportions."""
+    group: str | None = None
+    """A Parquet or CSV column, or npz key. Images that share its value stay in one split."""
+    image_column: str | None = None
+    """The column or npz key of the images or their file names, if it has an unusual name."""
+    label_column: str | None = None
+    """The column or npz key of the labels, if it has an unusual name."""
+
+    @model_validator(mode="after")
+    def _leave_training_images(self) -> Self:
+        calibration = CALIBRATION_SHARE if self.calibration is None else self.calibration
+        if calibration + self.test >= 1:
+            raise PydanticCustomError(
+                "shares", "`calibration` and `test` should add up to less than 1"
+            )
+        return self

@@ -1,0 +1,98 @@
+"""The one way to decode, convert and resize an image, in the workflow and in a guard."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from trapvine.errors import TrapvineError
+
+MAX_PIXELS = 64_000_000
+# Pillow knows more formats, but hands some of them to outside programs.
+FORMATS = ("JPEG", "PNG", "WEBP", "PPM", "BMP", "GIF", "TIFF")
+_READABLE = ".jpg .jpeg .jpe .jfif .png .webp .ppm .pgm .pbm .pnm .bmp .gif .tif .tiff"
+_UNREADABLE = ".heic .heif .avif .jp2 .jxl .dcm .tga"
+# Images in other formats count too, so that they are refused and not skipped as stray files.
+SUFFIXES = (*_READABLE.split(), *_UNREADABLE.split())
+
+Shape = tuple[int, int, int]
+Picture = Path | bytes | Image.Image | np.ndarray
+"""A file, its content, a PIL image, or a uint8 array (HW or HWC)."""
+
+
+def read_image(source: Picture, shape: Shape, name: str | None = None) -> np.ndarray:
+    """The image as uint8 CHW: upright, on white, and stretched to `shape`.
+
+    Errors call it `name`, or by its path.
+    """
+    channels, height, width = shape
+    if isinstance(source, np.ndarray) and source.dtype == np.uint8:
+        pixels = np.atleast_3d(source)
+        if pixels.shape == (height, width, channels):
+            return pixels.transpose(2, 0, 1)
+    with _opened(source, name) as image:
+        image = _eight_bit(ImageOps.exif_transpose(image))
+        if image.has_transparency_data:
+            white = Image.new("RGBA", image.size, "white")
+            image = Image.alpha_composite(white, image.convert("RGBA"))
+        image = image.convert("L" if channels == 1 else "RGB")
+        image = image.resize((width, height), Image.Resampling.BILINEAR)
+        return np.atleast_3d(np.array(image)).transpose(2, 0, 1)
+
+
+def natural_shape(source: Picture, name: str | None = None) -> Shape:
+    """The shape at which `read_image` would lose nothing, read from the header alone."""
+    with _opened(source, name) as image:
+        width, height = image.size
+        # A PNG must be decoded for its EXIF, and TIFF's size is upright already.
+        may_turn = width != height and image.format != "TIFF"
+        if may_turn and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
+            width, height = height, width
+        if image.mode == "P":
+            palette = image.getpalette() or []
+            grey = palette[0::3] == palette[1::3] == palette[2::3]
+        else:
+            grey = Image.getmodebase(image.mode) == "L"
+        return 1 if grey else 3, height, width
+
+
+@contextmanager
+def _opened(source: Picture, name: str | None) -> Iterator[Image.Image]:
+    name = name or (str(source) if isinstance(source, Path) else "the image")
+    try:
+        if isinstance(source, np.ndarray):
+            source = Image.fromarray(source[..., 0] if source.shape[2:] == (1,) else source)
+        if isinstance(source, Image.Image):
+            yield _within_limit(source)
+        else:
+            file = io.BytesIO(source) if isinstance(source, bytes) else source
+            with Image.open(file, formats=FORMATS) as image:
+                yield _within_limit(image)
+    except UnidentifiedImageError as error:
+        raise TrapvineError(
+            f"Cannot read {name}: it is corrupt, or not one of {', '.join(FORMATS)}. "
+            "Convert, replace or remove it."
+        ) from error
+    except Exception as error:  # on a corrupt file, Pillow's decoders raise errors of any type
+        raise TrapvineError(f"Cannot read {name}: {error}. Replace or remove it.") from error
+
+
+def _within_limit(image: Image.Image) -> Image.Image:
+    if not 0 < image.width * image.height <= MAX_PIXELS:
+        raise ValueError(
+            f"it has {image.width} x {image.height} pixels, and the limit is {MAX_PIXELS:,}"
+        )
+    return image
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    # Pillow's own conversion clips deep greyscale at 255, where it should scale.
+    if not image.mode.startswith(("I", "F")):
+        return image
+    pixels = np.asarray(image)
+    if image.mode == "F" or pixels.min() < 0 or pixels.max() >= 2**16:
+        raise ValueError("its pixels are not unsigned integers of 8 or 16 bits")
+    return Image.fromarray((pixels >> 8).astype(np.uint8))

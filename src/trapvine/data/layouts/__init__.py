@@ -1,0 +1,49 @@
+"""Recognise the layout of a data set from its files, and read it as parts."""
+
+from pathlib import Path
+
+from trapvine.data.layouts import arrays, folders, label_csv, official, parquet
+from trapvine.data.source import Columns, Part
+from trapvine.data.tree import Tree, split_of
+from trapvine.errors import TrapvineError
+
+_CONTAINERS = {".parquet": parquet.read_parquet, ".npz": arrays.read_npz}
+
+
+def read_layout(path: Path, columns: Columns) -> tuple[Path, list[Part]]:
+    """The folder that holds the data, and the data's parts in source order."""
+    if not path.exists():
+        raise TrapvineError(f"{path} does not exist. Correct `path`.")
+    if path.is_dir():
+        tree = Tree.scan(path)
+        return tree.root, _read_folder(tree, columns)
+    suffix = path.suffix.lower()
+    if suffix in _CONTAINERS:
+        return path.parent, [_CONTAINERS[suffix](path, "train", columns)]
+    if suffix in label_csv.SUFFIXES:
+        return path.parent, label_csv.read_csvs(Tree.scan(path.parent), {path: "train"}, columns)
+    raise TrapvineError(
+        f"{path} is not a Parquet, npz or CSV file. Point `path` at a folder; unpack any archive."
+    )
+
+
+def _read_folder(tree: Tree, columns: Columns) -> list[Part]:
+    for telltale, read_official in official.READERS.items():
+        if tree.find(telltale):
+            return read_official(tree)
+    if files := tree.find(arrays.IDX_IMAGES):
+        # torchvision keeps an unpacked copy beside each file.
+        files = [path for path in files if f"{path}.gz" not in files]
+        return [arrays.read_idx(path, split) for path, split in tree.by_split(files).items()]
+    for suffix, read in _CONTAINERS.items():
+        files = tree.find(rf".*\{suffix}")
+        if files and (not tree.images or any(split_of(path) == "train" for path in files)):
+            return [read(path, split, columns) for path, split in tree.by_split(files).items()]
+    if not tree.images:
+        raise TrapvineError(
+            f"{tree.root} holds no images, and no Parquet, npz or idx files. "
+            "Correct `path`, or unpack the archive in it."
+        )
+    if files := label_csv.find_csvs(tree, columns):
+        return label_csv.read_csvs(tree, tree.by_split(files), columns)
+    return folders.read_folders(tree)
