@@ -1,0 +1,60 @@
+"""Find near-duplicates that nobody declared, so that the test counts each scene once."""
+
+import numpy as np
+import torch
+from scipy.cluster.hierarchy import DisjointSet
+from torch import Tensor
+
+from trapvine.audit.data.pool import Pool, in_batches, shrink
+
+_SIDE = 8
+_NEIGHBOURS = 6
+_ROWS_PER_BATCH = 512
+_COPY_SIMILARITY = 0.995
+# Looser links than a copy's would chain a whole class together.
+_LARGEST_SCENE = 30
+
+
+def find_scenes(pool: Pool) -> np.ndarray:
+    """A number for each image, shared within its declared group and with its lookalikes."""
+    first, second, similarity = _nearest_pairs(in_batches(_thumbnails, pool.images))
+    same_class = pool.labels[first] == pool.labels[second]
+    first, second, similarity = first[same_class], second[same_class], similarity[same_class]
+    crosses = pool.trusted[first] != pool.trusted[second]
+    # Independent lookalikes often lie in different sets; frames of one scene never do. Link down
+    # to the similarity at which pairs cross half as often as independent ones would.
+    share = np.bincount(pool.labels, pool.trusted) / np.bincount(pool.labels).clip(1)
+    surplus = (share * (1 - share))[pool.labels[first]] - (
+        crosses & (similarity < _COPY_SIMILARITY)
+    )
+    linked = np.arange(len(first)) < np.append(0, surplus.cumsum()).argmax()
+    copies = similarity >= _COPY_SIMILARITY
+    chosen = (linked | copies) & ~crosses
+
+    scenes = DisjointSet(pool.groups.tolist())
+    pairs = (pool.groups[first], pool.groups[second], copies)
+    for one, other, is_copy in zip(*(column[chosen].tolist() for column in pairs), strict=True):
+        if is_copy or scenes.subset_size(one) + scenes.subset_size(other) <= _LARGEST_SCENE:
+            scenes.merge(one, other)
+    return np.array([scenes[group] for group in pool.groups.tolist()])
+
+
+def _thumbnails(images: np.ndarray) -> Tensor:
+    # Clipped, so that a bright trigger cannot make dark images look alike.
+    pixels = shrink(images, _SIDE).flatten(1).sqrt()
+    pixels -= pixels.mean(1, keepdim=True)
+    limit = 2 * pixels.abs().mean(1, keepdim=True)
+    return torch.nn.functional.normalize(pixels.clamp(-limit, limit))
+
+
+def _nearest_pairs(thumbnails: Tensor) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each image with each of its nearest neighbours, the most similar pairs first."""
+    batches = [
+        (rows @ thumbnails.T).topk(_NEIGHBOURS + 1) for rows in thumbnails.split(_ROWS_PER_BATCH)
+    ]
+    similarity = torch.cat([batch.values for batch in batches]).flatten().numpy()
+    second = torch.cat([batch.indices for batch in batches]).flatten().numpy()
+    first = np.arange(len(second)) // (_NEIGHBOURS + 1)
+    order = np.argsort(-similarity, kind="stable")
+    order = order[first[order] != second[order]]
+    return first[order], second[order], similarity[order]
