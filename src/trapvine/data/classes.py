@@ -40,7 +40,7 @@ def number_classes(parts: Sequence[Part], folder: Path) -> tuple[list[str], list
             texts = tuple([_plain(text) for text in distinct] for distinct in texts)
         fix = f"are not among the {len(classes)} in {origin}, counted from 0. Correct one of them"
 
-    labels, in_training = [], set()
+    labels, in_training = [], set[int]()
     for part, part_codes, distinct in zip(parts, codes, texts, strict=True):
         if unknown := sorted(set(distinct) - positions.keys()):
             raise TrapvineError(
@@ -62,7 +62,7 @@ def _distinct_labels(part: Part) -> tuple[np.ndarray, list[str]]:
     missing = np.isin(codes, [-1, *np.flatnonzero([label in (-1, "") for label in distinct])])
     if missing.any():
         raise TrapvineError(
-            f"Row {missing.argmax()} of {part.origin} has no label. Label it, or remove it."
+            f"Row {missing.argmax()} of {part.origin} has no label, or -1. Label or remove it."
         )
     return codes, [
         as_text(label) if isinstance(label, str) else _plain(str(label)) for label in distinct

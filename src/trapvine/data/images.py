@@ -34,7 +34,12 @@ def read_image(source: Picture, shape: Shape, name: str | None = None) -> np.nda
         if pixels.shape == (height, width, channels):
             return pixels.transpose(2, 0, 1)
     with _opened(source, name) as image:
-        image = _eight_bit(ImageOps.exif_transpose(image))
+        deep = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
+        image = ImageOps.exif_transpose(image)
+        if deep:  # Pillow's own conversion clips at 255, where it should scale
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        elif image.mode in ("I", "F"):
+            raise ValueError("its pixels are not unsigned integers of 8 or 16 bits")
         if image.has_transparency_data:
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA"))
@@ -44,10 +49,10 @@ def read_image(source: Picture, shape: Shape, name: str | None = None) -> np.nda
 
 
 def natural_shape(source: Picture, name: str | None = None) -> Shape:
-    """The shape at which `read_image` would lose nothing, read from the header alone."""
+    """The shape at which `read_image` would lose nothing. Most headers tell it."""
     with _opened(source, name) as image:
         width, height = image.size
-        # A PNG must be decoded for its EXIF, and TIFF's size is upright already.
+        # Pillow gives a TIFF's size upright already.
         may_turn = width != height and image.format != "TIFF"
         if may_turn and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
             width, height = height, width
@@ -86,13 +91,3 @@ def _within_limit(image: Image.Image) -> Image.Image:
             f"it has {image.width} x {image.height} pixels, and the limit is {MAX_PIXELS:,}"
         )
     return image
-
-
-def _eight_bit(image: Image.Image) -> Image.Image:
-    # Pillow's own conversion clips deep greyscale at 255, where it should scale.
-    if not image.mode.startswith(("I", "F")):
-        return image
-    pixels = np.asarray(image)
-    if image.mode == "F" or pixels.min() < 0 or pixels.max() >= 2**16:
-        raise ValueError("its pixels are not unsigned integers of 8 or 16 bits")
-    return Image.fromarray((pixels >> 8).astype(np.uint8))

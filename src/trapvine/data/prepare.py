@@ -49,7 +49,7 @@ def prepare(name: str, source: DataSource, root: Path | None, seed: int, folder:
     rows.insert(1, "split", assign_splits(rows, source, seed))
 
     if source.size and source.channels:
-        shape = (source.channels, *source.size)
+        shape: Shape = (source.channels, *source.size)
     else:
         usual = built_in.shape if built_in else _survey(parts, rows)
         shape = (source.channels or usual[0], *(source.size or usual[1:]))

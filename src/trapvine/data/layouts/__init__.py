@@ -21,7 +21,7 @@ def read_layout(path: Path, columns: Columns) -> tuple[Path, list[Part]]:
     if suffix in _CONTAINERS:
         return path.parent, [_CONTAINERS[suffix](path, "train", columns)]
     if suffix in label_csv.SUFFIXES:
-        return path.parent, label_csv.read_csvs(Tree.scan(path.parent), {path: "train"}, columns)
+        return path.parent, label_csv.read_csvs(Tree(path.parent), {path: "train"}, columns)
     raise TrapvineError(
         f"{path} is not a Parquet, npz or CSV file. Point `path` at a folder; unpack any archive."
     )
@@ -39,11 +39,11 @@ def _read_folder(tree: Tree, columns: Columns) -> list[Part]:
         files = tree.find(rf".*\{suffix}")
         if files and (not tree.images or any(split_of(path) == "train" for path in files)):
             return [read(path, split, columns) for path, split in tree.by_split(files).items()]
+    if files := label_csv.find_csvs(tree, columns):
+        return label_csv.read_csvs(tree, tree.by_split(files), columns)
     if not tree.images:
         raise TrapvineError(
             f"{tree.root} holds no images, and no Parquet, npz or idx files. "
             "Correct `path`, or unpack the archive in it."
         )
-    if files := label_csv.find_csvs(tree, columns):
-        return label_csv.read_csvs(tree, tree.by_split(files), columns)
     return folders.read_folders(tree)

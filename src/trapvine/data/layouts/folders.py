@@ -1,31 +1,32 @@
 """A folder of images for each class, with or without a folder for each split above them."""
 
 from trapvine.data.source import Part, some
-from trapvine.data.tree import SPLIT_NAMES, Tree, as_text
+from trapvine.data.tree import SPLIT_NAMES, Tree, as_text, split_of
 from trapvine.errors import TrapvineError
 
 
 def read_folders(tree: Tree) -> list[Part]:
-    top = [folder for folder in tree.folders if "/" not in folder]
-    splits = {f"{name}/": SPLIT_NAMES[name.lower()] for name in top if name.lower() in SPLIT_NAMES}
-    if "train" not in splits.values():
-        # `test/cat/1.png` shows a split; `test/1.png`, a class that happens to have that name.
-        if any(folder.startswith(tuple(splits)) for folder in tree.folders):
-            raise TrapvineError(
-                f"{tree.root} has {some(splits)} but no `train/`. "
-                "Move the training classes into one, or point `path` at the class folders."
-            )
-        splits = {"": "train"}
-    elif len(splits) < len(top) and _holds_images(tree, next(iter(splits))):
-        splits = {"": "train"}  # aeroplane, ship, train
+    splits = _split_folders(tree)
     outside = [path for path in tree.images if not path.startswith(tuple(splits))]
     tree.report_unused(outside, "are in no split's folder")
     tree.report_unused([path for path in tree.others if path != "classes.txt"], "are not images")
     return [_read_classes(tree, prefix, split) for prefix, split in splits.items()]
 
 
-def _holds_images(tree: Tree, prefix: str) -> bool:
-    return not any(folder.startswith(prefix) for folder in tree.folders)
+def _split_folders(tree: Tree) -> dict[str, str]:
+    """The split that each path prefix stands for."""
+    top = [folder for folder in tree.folders if "/" not in folder]
+    nested = {folder.partition("/")[0] for folder in tree.folders if "/" in folder}
+    # `train/cat/1.png` shows a split, but `train/1.png` may be a class beside `car` and `ship`.
+    if not any(map(split_of, nested)) and sum(name.lower() in SPLIT_NAMES for name in top) < 2:
+        return {"": "train"}
+    splits = {f"{name}/": split for name in top if (split := split_of(name))}
+    if "train" not in splits.values():
+        raise TrapvineError(
+            f"{tree.root} has {some(splits)} but no `train/`. "
+            "Move the training classes into one, or point `path` at the class folders."
+        )
+    return splits
 
 
 def _read_classes(tree: Tree, prefix: str, split: str) -> Part:

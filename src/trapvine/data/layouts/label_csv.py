@@ -7,6 +7,7 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 
 from trapvine.data import images
@@ -15,8 +16,8 @@ from trapvine.data.tree import SPLIT_NAMES, Tree, as_text, file_name
 from trapvine.errors import TrapvineError
 
 SUFFIXES = (".csv", ".tsv")
-_FILE_COLUMNS = "file filename filepath path image imagepath imagename img imageid id name".split()
-_LABEL_COLUMNS = "label labels class classname classid category target".split()
+_FILE_COLUMNS = ("file", "filename", "filepath", "path", "image", "imagepath", "imageid", "id")
+_LABEL_COLUMNS = ("label", "labels", "class", "classname", "classid", "category", "target")
 _USUAL_STEMS = {"labels", "annotations", "metadata", *SPLIT_NAMES}
 _PREVIEW_BYTES = 2**16
 _HEADER_WITHIN_LINES = 20
@@ -123,19 +124,22 @@ class _Finder:
     """Finds an image by its path, or by the end of its path; the extension may be left off."""
 
     def __init__(self, tree: Tree) -> None:
-        self.root = tree.root
-        self.by_stem = defaultdict(list)
-        for path in tree.images:
-            self.by_stem[_stem(file_name(as_text(path)))].append(path)
+        self.tree, self.root = tree, tree.root
+
+    @cached_property
+    def by_stem(self) -> dict[str, list[str]]:
+        # The folder of a CSV that is named by itself may be vast, so it is listed only at need.
+        paths = defaultdict(list)
+        for path in self.tree.images or Tree.scan(self.root).images:
+            paths[_stem(file_name(as_text(path)))].append(path)
+        return paths
 
     def find(self, name: str, table: Path, split: str, where: str) -> str:
         name = posixpath.normpath(name.replace("\\", "/"))
         beside = table.parent / name
-        if beside.is_file():
-            inside = beside.absolute().is_relative_to(self.root.absolute())
-            return (
-                beside.absolute().relative_to(self.root.absolute()) if inside else beside.absolute()
-            ).as_posix()
+        with reading(beside):
+            if beside.is_file():
+                return beside.absolute().as_posix().removeprefix(f"{self.root.absolute()}/")
         matches = [
             path
             for path in self.by_stem.get(_stem(file_name(name)), [])

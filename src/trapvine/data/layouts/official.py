@@ -101,7 +101,7 @@ def read_gtsrb(tree: Tree) -> list[Part]:
 def read_tiny_imagenet(tree: Tree) -> list[Part]:
     """The official test images have no labels, so the validation images are the test split."""
     table = tree.root / tree.find(r"val_annotations\.txt")[0]
-    words = {}
+    words: dict[str, str] = {}
     for path in tree.find(r"words\.txt"):
         words |= _first_two_columns(tree.root / path)
 

@@ -42,7 +42,7 @@ def read_parquet(path: Path, split: str, columns: Columns) -> Part:
             values(label),
             lambda rows: _pictures(path, image, rows),
             names=[name or "" for name in values(f"{image}.path")] if named else None,
-            groups=values(columns.group) if columns.group in schema.names else None,
+            groups=values(str(columns.group)) if columns.group in schema.names else None,
             classes=features.get("info", {}).get("features", {}).get(label, {}).get("names"),
         )
 
