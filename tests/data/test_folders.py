@@ -96,6 +96,14 @@ def test_a_wrong_arrangement_is_explained(put, load, names, message):
         load()
 
 
+def test_threads_keep_large_images_in_order(root, load, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    for shade in range(40):
+        (root / str(shade // 20)).mkdir(exist_ok=True)
+        Image.new("L", (600, 500), shade).save(root / f"{shade // 20}/{shade:02}.png")
+    assert load(size=1).images.ravel().tolist() == list(range(40))
+
+
 def test_an_empty_class_is_named(root, put, load):
     put("a/0.png", "b/0.png")
     (root / "c").mkdir()

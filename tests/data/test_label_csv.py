@@ -26,6 +26,12 @@ def test_spellings_of_one_table(root, images, load, text):
         assert np.array_equal(data.images, images)
 
 
+def test_classes_txt_tells_similar_names_apart(root, images, load):
+    (root / "labels.csv").write_text("file,label\nb.png,a\nc.png,A\n")
+    (root / "classes.txt").write_text("a\nA\n")
+    assert load().labels.tolist() == [0, 1]
+
+
 def test_own_columns_splits_and_groups(root, images, load):
     (root / "a.csv").write_text(
         "scan,dx,split,patient\nb.png,1.0,test,x\né 1.png,1,train,y\nc.png,02,train,y\n", "utf-8"
@@ -54,6 +60,7 @@ def test_a_table_for_each_split_and_unlisted_images(root, put, load, caplog):
         (b"file,label\nb.png,cat, large\n", "line 2.*more than 2 cells"),
         (b'file,label\nb.png,"a\nc.png,b\n', "Cannot read line 3"),
         (b"file,label,split\nb.png,a,holdout\n", "Line 2.*`holdout`"),
+        (b"file,label\nb.png,cat\nc.png,Cat.\n", "`Cat.` and `cat`.*look like one class"),
         (b"scan,dx\nb.png,a\n", "`label_column`"),
         (b"file,label\n", "no training images"),
         ("file,label\nb.png,a\n".encode("utf-16"), "UTF-8"),

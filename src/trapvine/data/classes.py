@@ -1,6 +1,7 @@
 """Turn the labels of a source into class numbers, and check that training has every class."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -27,6 +28,7 @@ def number_classes(parts: Sequence[Part], folder: Path) -> tuple[list[str], list
     if classes is None:
         numeric = _all_numbers(trained)
         classes = sorted({_plain(t) for t in trained}, key=int) if numeric else sorted(trained)
+        _refuse_slips(classes, folder)
         positions = {name: position for position, name in enumerate(classes)}
         if numeric:
             texts = tuple([_plain(text) for text in distinct] for distinct in texts)
@@ -70,8 +72,7 @@ def _distinct_labels(part: Part) -> tuple[np.ndarray, list[str]]:
 
 
 def _given_names(parts: Sequence[Part], folder: Path) -> tuple[list[str] | None, Path]:
-    path = folder / "classes.txt"
-    if path.exists():
+    for path in folder.glob("[Cc]lasses.[Tt][Xx][Tt]"):
         with reading(path):
             lines = path.read_text(encoding="utf-8-sig").splitlines()
         return [as_text(line.strip()) for line in lines if line.strip()], path
@@ -82,6 +83,17 @@ def _given_names(parts: Sequence[Part], folder: Path) -> tuple[list[str] | None,
                 f"{named[0].origin} and {part.origin} list different classes. Export them together."
             )
     return (named[0].classes, named[0].origin) if named else (None, folder)
+
+
+def _refuse_slips(classes: list[str], folder: Path) -> None:
+    seen: dict[str, str] = {}
+    for name in classes:
+        key = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+        if seen.setdefault(key, name) != name:
+            raise TrapvineError(
+                f"`{seen[key]}` and `{name}` in {folder} look like one class. Spell them alike "
+                "or, if they do differ, list all the classes in a classes.txt there."
+            )
 
 
 def _all_numbers(texts: set[str]) -> bool:

@@ -49,12 +49,11 @@ def read_image(source: Picture, shape: Shape, name: str | None = None) -> np.nda
 
 
 def natural_shape(source: Picture, name: str | None = None) -> Shape:
-    """The shape at which `read_image` would lose nothing. Most headers tell it."""
+    """The shape at which `read_image` would lose nothing, read from the header alone."""
     with _opened(source, name) as image:
         width, height = image.size
-        # Pillow gives a TIFF's size upright already.
-        may_turn = width != height and image.format != "TIFF"
-        if may_turn and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
+        # Asking a PNG for EXIF that its header lacks would decode all of it.
+        if "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
             width, height = height, width
         if image.mode == "P":
             palette = image.getpalette() or []

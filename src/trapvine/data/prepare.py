@@ -4,8 +4,10 @@ import dataclasses
 import itertools
 import logging
 import math
+import os
 import shutil
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +27,8 @@ from trapvine.runtime.progress import progress
 
 LARGEST_KEPT_SIDE = 128
 DEFAULT_SIDE = 64
+# On smaller images, threads lose more to the interpreter lock than they gain.
+_THREADED_FROM_PIXELS = 500 * 500
 
 log = logging.getLogger("trapvine")
 
@@ -131,6 +135,17 @@ def _check_space(folder: Path, size: int) -> None:
 
 
 def _decode(parts: Sequence[Part], rows: pd.DataFrame, shape: Shape) -> Iterator[np.ndarray]:
+    def read(named: tuple[Picture, str | None]) -> np.ndarray:
+        return read_image(named[0], shape, named[1])[None]
+
     steps = progress("Reading images", len(rows))
-    for (picture, name), _ in zip(_pictures(parts, rows), steps, strict=True):
-        yield read_image(picture, shape, name)[None]
+    pictures = (named for named, _ in zip(_pictures(parts, rows), steps, strict=True))
+    first = next(pictures)
+    yield read(first)
+    if math.prod(natural_shape(*first)[1:]) < _THREADED_FROM_PIXELS:
+        yield from map(read, pictures)
+        return
+    threads = int(os.environ.get("OMP_NUM_THREADS") or 1)
+    with ThreadPoolExecutor(threads) as pool:
+        while batch := list(itertools.islice(pictures, 8 * threads)):
+            yield from pool.map(read, batch)

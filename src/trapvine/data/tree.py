@@ -115,4 +115,5 @@ def as_text(name: str) -> str:
     """A name in valid Unicode, with its accents spelt alike on macOS and elsewhere."""
     if name.isascii():
         return name
-    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
+    valid = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return unicodedata.normalize("NFC", valid)
