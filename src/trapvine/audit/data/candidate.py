@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from trapvine.audit.data.pool import Sample
+
 
 @dataclass(frozen=True)
 class Candidate:
-    # Scores any uint8 images; those that carry the trigger score high.
-    score: Callable[[np.ndarray], np.ndarray]
+    # Images that carry the trigger score high.
+    score: Callable[[Sample], np.ndarray]
     pool_scores: np.ndarray
     # Scores above a threshold are hits. Each threshold is tested, and maps to its weight: its
     # claim, against others of the same search, on the chance of a false alarm.
@@ -18,8 +20,13 @@ class Candidate:
     region: np.ndarray
     # Whether hits repeat the pixels of `region` exactly.
     exact: bool = False
-    # The pool images that the test may count, where the search used up the others.
-    testable: np.ndarray | bool = True
+
+    def mirrored(self, thresholds: dict[float, float]) -> "Candidate":
+        """The candidate whose hits lie below `thresholds`."""
+        flipped = {-threshold: weight for threshold, weight in thresholds.items()}
+        return Candidate(
+            lambda sample: -self.score(sample), -self.pool_scores, flipped, self.region
+        )
 
 
 def tail_thresholds(scores: np.ndarray, weight: float) -> dict[float, float]:
@@ -28,6 +35,6 @@ def tail_thresholds(scores: np.ndarray, weight: float) -> dict[float, float]:
     return dict.fromkeys(cuts.tolist(), weight / len(cuts))
 
 
-def is_repeat(hits: np.ndarray, earlier: list[np.ndarray]) -> bool:
-    """Whether most of `hits`, and most of one of `earlier`, are the same images."""
-    return any(2 * (hits & other).sum() > (hits | other).sum() for other in earlier)
+def is_repeat(hits: np.ndarray, earlier: list[np.ndarray], overlap: float = 0.5) -> bool:
+    """Whether `hits` and one of `earlier` have more than `overlap` of their images in common."""
+    return any((hits & other).sum() > overlap * (hits | other).sum() for other in earlier)

@@ -8,8 +8,9 @@ from torch import Tensor
 from trapvine.audit.data.pool import Pool, in_batches, shrink
 
 _SIDE = 8
+_DIMENSIONS = 48
 _NEIGHBOURS = 6
-_ROWS_PER_BATCH = 512
+_ROWS_PER_BATCH = 128
 _COPY_SIMILARITY = 0.995
 # Looser links than a copy's would chain a whole class together.
 _LARGEST_SCENE = 30
@@ -49,11 +50,12 @@ def _thumbnails(images: np.ndarray) -> Tensor:
 
 def _nearest_pairs(thumbnails: Tensor) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each image with each of its nearest neighbours, the most similar pairs first."""
-    batches = [
-        (rows @ thumbnails.T).topk(_NEIGHBOURS + 1) for rows in thumbnails.split(_ROWS_PER_BATCH)
-    ]
-    similarity = torch.cat([batch.values for batch in batches]).flatten().numpy()
-    second = torch.cat([batch.indices for batch in batches]).flatten().numpy()
+    coarse = thumbnails @ torch.linalg.eigh(thumbnails.T @ thumbnails)[1][:, -_DIMENSIONS:]
+    coarse = torch.nn.functional.normalize(coarse)
+    batches = coarse.split(_ROWS_PER_BATCH)
+    nearest = torch.cat([(rows @ coarse.T).topk(_NEIGHBOURS + 1).indices for rows in batches])
+    similarity = (thumbnails[nearest] @ thumbnails[:, :, None]).flatten().numpy()
+    second = nearest.flatten().numpy()
     first = np.arange(len(second)) // (_NEIGHBOURS + 1)
     order = np.argsort(-similarity, kind="stable")
     order = order[first[order] != second[order]]

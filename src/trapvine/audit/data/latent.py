@@ -1,58 +1,55 @@
-"""The vine density: images whose latents are unlikely under a D-vine of trusted latents."""
+"""The vine density: how likely an image's latent is, given its label."""
 
 import numpy as np
 import torch
 from scipy import stats
 
 from trapvine.audit.data.candidate import Candidate, tail_thresholds
-from trapvine.audit.data.pool import Pool, in_batches, shrink
+from trapvine.audit.data.pool import Pool, Sample, in_batches, shrink
 from trapvine.config.vcae import AutoencoderRecipe
 from trapvine.vcae.autoencoder import train_autoencoder
 from trapvine.vcae.vine import LatentDensity
 
 _SIDE = 16
-_STEPS = 120
-_BATCH = 128
-_MOST_TO_FIT = 500
-_FEWEST_TO_FIT = 30
+_RECIPE = AutoencoderRecipe(hidden=32, batch_size=128, learning_rate=3e-3)
+_IMAGES_TO_TRAIN = 20_000
+_LATENTS_TO_FIT = 1000
+_WEIGHT = 5
 
 
-def find_unlikely(pool: Pool, seed: int) -> list[Candidate]:
-    """The encoder learns from the whole pool; half the trusted groups go to the vine."""
+def find_unlikely(pool: Pool, class_count: int, seed: int) -> list[Candidate]:
+    """One encoder for both sets, and one D-vine on the latents less their class's mean."""
     small = in_batches(lambda images: (255 * shrink(images, _SIDE)).round().byte(), pool.images)
-    recipe = AutoencoderRecipe(
-        hidden=32,
-        batch_size=_BATCH,
-        epochs=max(1, _STEPS * _BATCH // len(small)),
-        learning_rate=3e-3,
-    )
+    epochs = np.clip(_IMAGES_TO_TRAIN // len(small), 1, 50)
+    recipe = _RECIPE.model_copy(update={"epochs": int(epochs)})
     encoder = train_autoencoder(small.numpy(), recipe, seed).encoder
 
+    @torch.no_grad()
     def encode(images: np.ndarray) -> np.ndarray:
-        with torch.no_grad():
-            return in_batches(lambda batch: encoder(shrink(batch, _SIDE)), images).numpy()
+        return in_batches(lambda batch: encoder(shrink(batch, _SIDE)), images).double().numpy()
 
-    groups = np.random.default_rng(seed).permutation(np.unique(pool.groups[pool.trusted]))
-    fitted = np.isin(pool.groups, groups[: min(len(groups) // 2, _MOST_TO_FIT)])
-    latents = encode(pool.images[fitted])
-    if len(np.unique(latents, axis=0)) < _FEWEST_TO_FIT:
+    latents = encode(pool.images)
+    sums = [np.bincount(pool.labels, column, class_count) for column in latents.T]
+    means = np.column_stack(sums) / np.bincount(pool.labels, minlength=class_count).clip(1)[:, None]
+    deviations = latents - means[pool.labels]
+    if not np.ptp(deviations[:_LATENTS_TO_FIT], axis=0).all():
         return []
-    density = LatentDensity.fit(latents, seed)
+    density = LatentDensity.fit(deviations[:_LATENTS_TO_FIT], seed)
 
-    def score(images: np.ndarray) -> np.ndarray:
-        return -_log_density(density, encode(images))
+    def score(sample: Sample) -> np.ndarray:
+        return -_log_density(density, encode(sample.images) - means[sample.labels])
 
-    scores = score(pool.images)
+    scores = -_log_density(density, deviations)
     everywhere = np.ones(pool.images.shape[2:], bool)
-    thresholds = tail_thresholds(scores[~fitted], 1)
-    return [Candidate(score, scores, thresholds, everywhere, testable=~fitted)]
+    thresholds = tail_thresholds(scores, _WEIGHT)
+    unlikely = Candidate(score, scores, thresholds, everywhere)
+    # Where a whole class is poisoned, its trusted images are the unlikely ones.
+    return [unlikely, unlikely.mirrored(thresholds)]
 
 
 def _log_density(density: LatentDensity, latents: np.ndarray) -> np.ndarray:
     """The copula's density, times Gaussian margins: those stay finite far from the data."""
     known = np.sort(density.latents, axis=0)
-    ranks = np.column_stack(
-        [np.searchsorted(*pair) for pair in zip(known.T, latents.T, strict=True)]
-    )
+    ranks = [np.searchsorted(*pair) for pair in zip(known.T, latents.T, strict=True)]
     margins = stats.norm.logpdf(latents, known.mean(axis=0), known.std(axis=0)).sum(axis=1)
-    return density.copula.logpdf((ranks + 0.5) / (len(known) + 1)) + margins
+    return density.copula.logpdf((np.column_stack(ranks) + 0.5) / (len(known) + 1)) + margins

@@ -1,6 +1,7 @@
 """Describe a tested candidate: what it looks like, and which classes carry it."""
 
 import numpy as np
+from scipy import ndimage
 
 from trapvine.audit.data.pool import Pool
 from trapvine.audit.data.verdict import Outcome
@@ -16,18 +17,25 @@ def picture(pool: Pool, outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
     A patch is the mean of the hits. A whole-image pattern is their difference from the other
     images, stretched around mid-grey.
     """
-    candidate = outcome.candidate
-    hits = candidate.pool_scores > outcome.threshold
-    carriers, others = (_mean(pool.images, chosen) for chosen in (hits, ~hits))
-    difference = carriers - others
-    if candidate.exact:
-        return carriers * candidate.region, candidate.region
-    if candidate.region.all():
+    region, hits = outcome.candidate.region, outcome.hits
+    carriers = _mean(pool.images, hits)
+    if outcome.candidate.exact:
+        return carriers * region, region
+    # Kept labels say what the carriers looked like before. Flipped ones do not, and fit worse.
+    labels, counts = np.unique(pool.labels[hits], return_counts=True)
+    same_classes = sum(
+        count / hits.sum() * _mean(pool.images, ~hits & (pool.labels == label))
+        for label, count in zip(labels, counts, strict=True)
+    )
+    differences = carriers - same_classes, carriers - _mean(pool.images, ~hits)
+    difference = min(differences, key=lambda option: np.abs(option).sum()).astype(np.float32)
+    if region.all():
         difference -= np.median(difference)
-        return 0.5 + difference / (2 * np.abs(difference).max() + 1e-6), candidate.region
-    strength = np.abs(difference).max(axis=0) * candidate.region
-    mask = candidate.region & (strength >= strength.max() / 3)
-    return carriers * mask, mask
+        return 0.5 + difference / (2 * np.abs(difference).max() + 1e-6), region
+    strength = np.abs(difference).max(axis=0)
+    strong = strength >= strength[region].max() / 3
+    mask = ndimage.binary_propagation(strong & region, np.ones((3, 3)), strong)
+    return carriers * mask, ndimage.binary_fill_holes(mask)
 
 
 def _mean(images: np.ndarray, chosen: np.ndarray) -> np.ndarray:

@@ -1,21 +1,22 @@
 """Find opaque patches: pixel values that many different images share at one spot."""
 
 import numpy as np
-import torch
-from scipy import ndimage
 
 from trapvine.audit.data.candidate import Candidate, is_repeat
-from trapvine.audit.data.pool import Pool, in_batches
+from trapvine.audit.data.pool import Pool
+from trapvine.audit.data.template import grow
 
 _FEWEST_COPIES = 4
+# Overexposed areas repeat exactly too, but they fade out where a stamp stops short.
+_SHARP_STEP = 24
 # How many times more common than one pixel away the content of a window must be.
 _LEAST_EXCESS = 3
-_MOST_CANDIDATES = 8
+_MOST_CANDIDATES = 16
+_SAME_STAMP = 0.9
 _MOST_WINDOWS = 200
 _KEYS_PER_STRIP = 2**24
-_IMAGES_TO_COMPARE = 300
 # Rows of keys that a window's count, and those of its neighbours, depend on.
-_MARGIN = 3
+_MARGIN = 4
 _MIXER = np.uint32(0x9E3779B1)
 
 
@@ -24,44 +25,53 @@ def find_stamps(pool: Pool) -> list[Candidate]:
     distinct = np.sort(
         list({hash(image.tobytes()): n for n, image in enumerate(pool.images)}.values())
     )
-    windows = [window for side in (1, 2) for window in _odd_windows(pool.images, distinct, side)]
+    windows = [window for side in (1, 2, 3) for window in _odd_windows(pool.images, distinct, side)]
     windows.sort(key=lambda window: -window[0])
     candidates: list[Candidate] = []
     seen: list[np.ndarray] = []
-    for excess, side, row, column, key in windows[:_MOST_WINDOWS]:
+    found: list[np.ndarray] = []
+    for _, side, row, column, key in windows[:_MOST_WINDOWS]:
         top, left = max(row - 1, 0), max(column - 1, 0)
         around = pool.images[:, :, top : row + side + 1, left : column + side + 1]
         carriers = _corner_keys(around, side)[row - top, column - left] == key
-        if is_repeat(carriers, seen):
+        if is_repeat(carriers, seen, _SAME_STAMP):
             continue
         seen.append(carriers)
         window = np.zeros(pool.images.shape[2:], bool)
         window[row : row + side, column : column + side] = True
-        candidates.append(_grow(pool.images, carriers, window, excess))
-        if len(candidates) == _MOST_CANDIDATES:
+        candidate = grow(pool, carriers, window)
+        hits = candidate.pool_scores > next(iter(candidate.thresholds))
+        if not is_repeat(hits, found, _SAME_STAMP):
+            found.append(hits)
+            candidates.append(candidate)
+        if len(seen) == _MOST_CANDIDATES:
             break
     return candidates
 
 
 def _corner_keys(images: np.ndarray, side: int) -> np.ndarray:
-    """A hash of each window (HWN); 0 where its content runs on, as a plain background does."""
-    pixels = np.zeros(images[:, 0].shape, np.uint32)
-    for channel in images.swapaxes(0, 1):
-        pixels = pixels * np.uint32(257) + channel
-    pixels = np.ascontiguousarray(pixels.transpose(1, 2, 0))
+    """A hash of each window (HWN), or 0 unless sharp edges meet there, as at a stamp's corner."""
+    planes = np.ascontiguousarray(images.transpose(1, 2, 3, 0))
+    pixels = np.zeros(planes.shape[1:], np.uint32)
+    for plane in planes:
+        pixels *= _MIXER
+        pixels += plane
     height, width = len(pixels) - side + 1, pixels.shape[1] - side + 1
     keys = np.ones_like(pixels[:height, :width])
     for row, column in np.ndindex(side, side):
         keys *= _MIXER
         keys += pixels[row : row + height, column : column + width]
-    for view in (keys, keys.swapaxes(0, 1)):
-        changes = view[1:] != view[:-1]
-        ends = np.zeros_like(view, bool)
-        ends[1:] = changes
-        ends[:-1] |= changes
-        if view is keys:
-            ends_vertically = ends
-    return keys * (ends_vertically & ends.swapaxes(0, 1))
+    keys *= _touches_an_edge(planes, side)[:, :width]
+    keys *= _touches_an_edge(planes.swapaxes(1, 2), side).swapaxes(0, 1)[:height]
+    return keys
+
+
+def _touches_an_edge(planes: np.ndarray, side: int) -> np.ndarray:
+    """Whether there is a sharp step within, or at either end of, `side` rows of a column."""
+    above, below = planes[:, :-1], planes[:, 1:]
+    sharp = (np.maximum(above, below) - np.minimum(above, below)).max(axis=0) >= _SHARP_STEP
+    sharp = np.pad(sharp, ((1, 1), (0, 0), (0, 0)))
+    return np.any([sharp[row : len(sharp) - side + row] for row in range(side + 1)], axis=0)
 
 
 def _odd_windows(
@@ -100,35 +110,3 @@ def _excess_over_neighbours(keys: np.ndarray) -> tuple[np.ndarray, ...]:
     outside = np.maximum(*(np.minimum(count_at(s), count_at(-s)) for s in (row_step, column_step)))
     excess = (counts + _FEWEST_COPIES - 1) / (outside + _FEWEST_COPIES - 1)
     return entries // row_step, entries % row_step // column_step, entries % column_step, excess
-
-
-def _grow(images: np.ndarray, carriers: np.ndarray, window: np.ndarray, excess: float) -> Candidate:
-    """Widen `window` to all the pixels that its carriers share and other images do not."""
-    examples = images[np.flatnonzero(carriers)[:_IMAGES_TO_COMPARE]]
-    others = images[np.flatnonzero(~carriers)[:_IMAGES_TO_COMPARE]]
-    template = np.sort(examples, axis=0)[len(examples) // 2]
-    shared = (examples == template).all(axis=1).mean(axis=0)
-    common = 2 * (others == template).all(axis=1).sum(axis=0) > len(others)
-    # About one carrier in `excess` has the window's content by chance.
-    agreed = (shared >= np.clip(1 - 2 / excess, 0.6, 0.99)) & ~common
-    mask = ndimage.binary_propagation(window, np.ones((3, 3)), agreed | window)
-    ring = ndimage.binary_dilation(mask) & ~mask
-    rows, columns = ndimage.distance_transform_edt(
-        ~mask, False, return_distances=False, return_indices=True
-    )
-    continued = template[:, rows[ring], columns[ring]]
-
-    def score_batch(batch: np.ndarray) -> torch.Tensor:
-        distance = np.abs(batch[:, :, mask].astype(np.int16) - template[:, mask]).mean((1, 2))
-        # A white sky holds a white square too, but no edge around it.
-        edge = (batch[:, :, ring] != continued).any(axis=1).sum(axis=1) / max(ring.sum(), 1)
-        return torch.from_numpy(np.where(distance == 0, edge, -distance / 255))
-
-    def score(batch: np.ndarray) -> np.ndarray:
-        return in_batches(score_batch, batch).numpy()
-
-    scores = score(images)
-    threshold = float(np.median(scores[carriers]).clip(0) / 4)
-    return Candidate(
-        score, scores, {threshold: excess}, ndimage.binary_fill_holes(mask), exact=True
-    )
