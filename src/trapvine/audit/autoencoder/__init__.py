@@ -1,0 +1,1 @@
+"""Audit a supplied autoencoder, given only its file and a small trusted set."""

@@ -1,0 +1,1 @@
+"""Planted cases with known answers, which measure how often an audit is right."""
