@@ -34,6 +34,16 @@ def _read_number(value: Any) -> Any:
         ) from None
 
 
+def number_or_text(value: Any) -> Any:
+    """For a setting of no fixed type: text that spells a number becomes that number."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return int(value) if value.isdecimal() else _read_number(value)
+    except PydanticCustomError:
+        return value
+
+
 def _without_repeats(items: list[T]) -> list[T]:
     return list(dict.fromkeys(items))
 
@@ -43,7 +53,7 @@ Whole = Annotated[int, BeforeValidator(_read_number)]
 Positive = Annotated[Number, Field(gt=0)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 Count = Annotated[Whole, Field(ge=1)]
-Index = Annotated[Whole, Field(ge=0)]
+Index = Annotated[Whole, Field(ge=0, lt=2**32)]
 # Names become folder names and Snakemake wildcards.
 Name = Annotated[str, Field(pattern=f"^{NAME_PATTERN}$")]
 Choices = Annotated[list[T], AfterValidator(_without_repeats)]

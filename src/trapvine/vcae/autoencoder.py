@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from trapvine import artifacts
 from trapvine.config.vcae import AutoencoderRecipe
 from trapvine.runtime.checkpoints import Checkpoint
+from trapvine.runtime.device import pixel_source
 from trapvine.training import train
 from trapvine.weights import load_weights, save_weights
 
@@ -90,19 +91,21 @@ def train_autoencoder(
     seed: int,
     device: torch.device | str = "cpu",
     checkpoint: Checkpoint | None = None,
+    rows: np.ndarray | None = None,
 ) -> Autoencoder:
-    """Fit an autoencoder to uint8 images by mean squared error."""
+    """Fit an autoencoder by mean squared error to uint8 images, or to those of them at `rows`."""
+    rows = np.arange(len(images)) if rows is None else rows
     torch.manual_seed(seed)
     _, channels, height, width = images.shape
     model = Autoencoder(
         recipe.architecture, (channels, height, width), recipe.hidden, recipe.latent
     )
     model.to(device)
-    pixels = torch.as_tensor(images, device=device)
+    pixels = pixel_source(images, rows, torch.device(device))
 
     def batch_loss(positions: Tensor) -> Tensor:
-        batch = pixels[positions] / 255
+        batch = pixels(positions)
         return nn.functional.mse_loss(model(batch), batch)
 
-    train(model, batch_loss, len(images), recipe, seed, checkpoint)
+    train(model, batch_loss, len(rows), recipe, seed, checkpoint)
     return model.requires_grad_(False)

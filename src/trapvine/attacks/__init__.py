@@ -1,0 +1,1 @@
+"""Attacks turn a batch of images into a batch of images."""

@@ -1,0 +1,100 @@
+"""Run any attack over test images in fixed chunks, and check what it returns."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trapvine.attacks.interface import Task, Victim
+from trapvine.classifiers.classifier import Classifier
+from trapvine.config.cells import CHUNK, Cell
+from trapvine.config.registry import AttackEntry
+from trapvine.data.dataset import Dataset
+from trapvine.detectors.detector import Detector
+from trapvine.errors import TrapvineError
+from trapvine.plugins import resolve
+from trapvine.runtime.checkpoints import Checkpoint
+from trapvine.runtime.device import in_batches
+from trapvine.runtime.progress import progress
+from trapvine.seeds import derive_seed
+
+_ROUNDING = 1e-6
+
+
+@dataclass(frozen=True)
+class Runner:
+    cell: Cell
+    entry: AttackEntry
+    model: Classifier
+    detector: Detector | None = None
+
+    def run(
+        self, data: Dataset, start: int, stop: int, checkpoint: Checkpoint | None = None
+    ) -> dict[str, np.ndarray]:
+        """Attack the test images from `start`, a multiple of `CHUNK`, to `stop`.
+
+        All cells of a seed share one order of the images, and one target class for each.
+        """
+        rng = np.random.default_rng(derive_seed(self.cell.seed, "attacked"))
+        rows = rng.permutation(data.split("test"))
+        labels, classes = data.labels[rows], len(data.classes)
+        targets = (labels + rng.integers(1, classes, len(rows))) % classes
+        stop = min(stop, len(rows))
+        saved = checkpoint.load() if checkpoint else {}
+        parts = [saved] if saved else []
+        firsts = range(start, stop, CHUNK)
+        done = -(-len(saved.get("row", ())) // CHUNK)
+
+        def joined() -> dict[str, np.ndarray]:
+            names = parts[0] if parts else ()
+            return {name: np.concatenate([part[name] for part in parts]) for name in names}
+
+        for number in progress(self.cell.attack, len(firsts), done):
+            chunk = slice(firsts[number], min(firsts[number] + CHUNK, stop))
+            result = self._chunk(
+                data.floats(rows[chunk]), labels[chunk], targets[chunk], chunk.start
+            )
+            parts.append({"row": rows[chunk], "target": targets[chunk], **result})
+            if checkpoint:
+                checkpoint.offer(joined)
+        return joined()
+
+    def _chunk(
+        self, images: np.ndarray, labels: np.ndarray, targets: np.ndarray, first: int
+    ) -> dict[str, np.ndarray]:
+        def work(part: slice) -> dict[str, Tensor]:
+            seed = derive_seed(self.cell.model_dump(), first + part.start)
+            torch.manual_seed(seed)
+            np.random.seed(seed)
+            clean, true, wanted = (
+                torch.tensor(array[part], device=self.model.device)
+                for array in (images, labels, targets)
+            )
+            targeted = self.cell.mode == "targeted"
+            task = Task(clean.clone(), true, wanted if targeted else None, self.cell.eps)
+            victim = Victim(self.model, len(clean), self.detector)
+            with torch.enable_grad():
+                attacked = resolve(self.entry.code)(victim, task, **self.entry.options).detach()
+            return {
+                "images": attacked,
+                **self._checked_norms(clean, attacked),
+                "queries": victim.queries,
+                **{f"peak_{name}": peak for name, peak in victim.peaks.items()},
+            }
+
+        return {name: value.numpy() for name, value in in_batches(work, len(images), CHUNK).items()}
+
+    def _checked_norms(self, clean: Tensor, attacked: Tensor) -> dict[str, Tensor]:
+        def fault(what: str) -> TrapvineError:
+            return TrapvineError(f"The attack {self.cell.attack} returned images {what}.")
+
+        if attacked.shape != clean.shape or attacked.dtype != clean.dtype:
+            raise fault(f"of {attacked.dtype} and shape {list(attacked.shape)}")
+        if not ((attacked >= 0) & (attacked <= 1)).all():
+            raise fault("with values that are NaN or outside [0, 1]")
+        change = (attacked - clean).flatten(1)
+        linf = change.abs().amax(1)
+        if self.cell.eps is not None and linf.max() > self.cell.eps + _ROUNDING:
+            raise fault(f"{linf.max():.4g} from the originals, outside eps {self.cell.eps:.4g}")
+        return {"linf": linf, "l2": change.norm(dim=1), "l0": change.count_nonzero(1)}

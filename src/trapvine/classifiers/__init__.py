@@ -1,0 +1,1 @@
+"""Classifiers, plain or with TMM's trap ring."""

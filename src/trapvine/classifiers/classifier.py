@@ -1,0 +1,89 @@
+"""A network together with what it classifies, and its trap ring if it has one."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from trapvine import artifacts
+from trapvine.classifiers.borrowed import ZooNetwork
+from trapvine.classifiers.networks import small_network, wide_resnet
+from trapvine.classifiers.trap import TrapRing
+from trapvine.config.classifier import Trap
+from trapvine.plugins import resolve
+from trapvine.weights import load_weights, save_weights
+
+
+class Classifier(nn.Module):
+    """Takes images (NCHW, in [0, 1]) to logits. With a trap ring, the trap class is last."""
+
+    def __init__(
+        self,
+        architecture: str,
+        width: int,
+        shape: tuple[int, int, int],
+        classes: Sequence[str],
+        trap: Trap | None,
+        seed: int = 0,
+        pretrained: bool = False,
+    ) -> None:
+        super().__init__()
+        self.architecture, self.width = architecture, width
+        self.shape, self.classes = shape, list(classes)
+        self.trap = TrapRing(trap, shape, seed) if trap else None
+        self.outputs = len(classes) + bool(trap)
+        self.network = self._build(pretrained)
+        if architecture == "small" or architecture.startswith("wrn-"):
+            # Faster, but other people's networks may call `view`, which needs the plain layout.
+            self.to(memory_format=torch.channels_last)
+
+    def _build(self, pretrained: bool) -> nn.Module:
+        if self.architecture == "small":
+            return small_network(self.shape[0], self.outputs, self.width)
+        if ":" in self.architecture:
+            return resolve(self.architecture)(self.outputs)
+        if "/" in self.architecture:
+            return ZooNetwork(self.architecture, self.outputs, pretrained)
+        _, depth, width = self.architecture.split("-")
+        return wide_resnet(self.shape[0], self.outputs, int(depth), int(width))
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @property
+    def batch_size(self) -> int:
+        """For inference: 128 images of 32x32, since more only fall out of a CPU's cache."""
+        _, height, width = self.shape
+        return max(8, 2**17 // (height * width)) * (1 if self.device.type == "cpu" else 16)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.network(images)
+
+    def features(self, images: Tensor) -> Tensor:
+        """The last hidden activation: what the output layer is given."""
+        *_, head = (part for part in self.modules() if isinstance(part, nn.Linear | nn.Conv2d))
+        seen: list[Tensor] = []
+        with head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
+            self(images)
+        return seen[0].flatten(1)
+
+    def save(self, path: Path) -> None:
+        description = {
+            "architecture": self.architecture,
+            "width": self.width,
+            "shape": self.shape,
+            "classes": self.classes,
+            "trap": self.trap.settings.model_dump() if self.trap else None,
+        }
+        save_weights(self, path, classifier=description)
+
+    @classmethod
+    def load(cls, path: Path, device: torch.device | str = "cpu") -> "Classifier":
+        """Load frozen and in eval mode. This imports the code that the architecture names."""
+        about = artifacts.read_header(path)["classifier"]
+        trap = Trap(**about["trap"]) if about["trap"] else None
+        shape = tuple(about["shape"])
+        model = cls(about["architecture"], about["width"], shape, about["classes"], trap)
+        return load_weights(model, path).to(device)

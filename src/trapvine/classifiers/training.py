@@ -1,0 +1,115 @@
+"""Train a classifier, with TMM's combined loss if its recipe has a trap."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trapvine.classifiers.borrowed import ZooNetwork, fill, read_weights
+from trapvine.classifiers.classifier import Classifier
+from trapvine.classifiers.networks import Standardise, Whiten
+from trapvine.classifiers.trap import add_robust_noise
+from trapvine.config.classifier import ClassifierRecipe
+from trapvine.errors import TrapvineError
+from trapvine.runtime.checkpoints import Checkpoint
+from trapvine.runtime.device import pixel_source
+from trapvine.training import train
+
+_PIXELS_FOR_NORMALISATION = 2**22
+
+
+def train_classifier(
+    images: np.ndarray,
+    labels: np.ndarray,
+    classes: Sequence[str],
+    recipe: ClassifierRecipe,
+    seed: int,
+    device: torch.device | str = "cpu",
+    checkpoint: Checkpoint | None = None,
+    rows: np.ndarray | None = None,
+) -> Classifier:
+    """Fit a classifier to uint8 images, or to those of them at `rows`."""
+    if len(classes) < 2:
+        raise TrapvineError(f"A classifier needs two classes, but the data has only {classes[0]}.")
+    rows = np.arange(len(images)) if rows is None else rows
+    sample_size = max(2, _PIXELS_FOR_NORMALISATION // images[0].size)
+    sample = np.random.default_rng(seed).permutation(rows)[:sample_size]
+    model = _initial_model(torch.from_numpy(images[sample]) / 255, classes, recipe, seed).to(device)
+    pixels = pixel_source(images, rows, model.device)
+    all_targets = torch.as_tensor(labels[rows], dtype=torch.long, device=device)
+
+    def batch_loss(positions: Tensor) -> Tensor:
+        batch, targets = augment(pixels(positions), recipe), all_targets[positions]
+        # The batch is already shuffled, so its two ends are random parts of it.
+        if recipe.robust:
+            count = round(recipe.robust.share * len(batch))
+            batch[:count] = add_robust_noise(batch[:count], recipe.robust)
+        if model.trap:
+            first = len(batch) - round(model.trap.settings.share * len(batch))
+            batch[first:] = model.trap.scatter(batch[first:])
+            targets[first:] = len(classes)
+        return nn.functional.cross_entropy(model(batch), targets)
+
+    if recipe.epochs:
+        train(model, batch_loss, len(rows), recipe, seed, checkpoint)
+    return model.eval().requires_grad_(False)
+
+
+def augment(images: Tensor, recipe: ClassifierRecipe) -> Tensor:
+    """Shift, and perhaps mirror, each image, repeating the pixels at its edges."""
+    count, channels, height, width = images.shape
+    device = images.device
+    down, across = torch.randint(-recipe.shift, recipe.shift + 1, (2, count, 1), device=device)
+    rows = (torch.arange(height, device=device) + down).clamp(0, height - 1)
+    columns = (torch.arange(width, device=device) + across).clamp(0, width - 1)
+    if recipe.flip:
+        columns = torch.where(torch.rand(count, 1, device=device) < 0.5, columns, columns.flip(1))
+    sources = (rows[:, :, None] * width + columns[:, None, :]).view(count, 1, -1)
+    return images.flatten(2).gather(2, sources.expand(-1, channels, -1)).view(images.shape)
+
+
+def _initial_model(
+    sample: Tensor, classes: Sequence[str], recipe: ClassifierRecipe, seed: int
+) -> Classifier:
+    torch.manual_seed(seed)
+    _, channels, height, width = sample.shape
+    shape, pretrained = (channels, height, width), recipe.weights == "pretrained"
+    model = Classifier(
+        recipe.architecture, recipe.width, shape, classes, recipe.trap, seed, pretrained
+    )
+    for part in model.modules():
+        if isinstance(part, Standardise | Whiten):
+            part.adapt(sample)
+    if recipe.weights and not pretrained:
+        network = model.network.inner if isinstance(model.network, ZooNetwork) else model.network
+        weights = read_weights(Path(recipe.weights).expanduser())
+        if any(
+            name.startswith("network.") for name in weights.keys() - network.state_dict().keys()
+        ):
+            # One of trapvine's own models, which also holds its trap's pattern.
+            network = model.network
+            weights = {
+                name.removeprefix("network."): value
+                for name, value in weights.items()
+                if name.startswith("network.")
+            }
+        fill(network, weights, recipe.weights, len(classes), exact=recipe.epochs == 0)
+    _require_working(model, sample[:2])
+    return model
+
+
+def _require_working(model: Classifier, images: Tensor) -> None:
+    try:
+        with torch.no_grad():
+            outputs = model.eval()(images).shape[1:]
+    except (RuntimeError, AssertionError) as error:
+        raise TrapvineError(
+            f"{model.architecture} does not take images of shape {list(model.shape)} ({error}). "
+            "Set the data set's size and channels to what it needs."
+        ) from error
+    if outputs != (model.outputs,):
+        raise TrapvineError(
+            f"{model.architecture} was asked for {model.outputs} outputs and gives {list(outputs)}."
+        )

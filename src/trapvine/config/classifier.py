@@ -1,0 +1,79 @@
+"""Settings of one classifier: its network, its training and its trap ring."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from trapvine.config.base import Count, Index, Number, Positive, Settings, Share
+from trapvine.config.training import Training
+
+Opacity = Annotated[Share, Field(gt=0)]
+
+
+class Trap(Settings):
+    share: Annotated[Share, Field(gt=0, lt=1)] = 0.4
+    """The part of each batch that gets a trigger and the trap label."""
+    pattern: Literal["checkerboard", "white", "random"] = "checkerboard"
+    """The checkerboard is red and green, or white and black on one channel."""
+    size: Count = 4
+    """The trigger's side, in pixels."""
+    opacity: tuple[Opacity, Opacity] = (0.01, 0.99)
+    """The faintest and the strongest trigger in training."""
+    distribution: Literal["uniform", "log-uniform"] = "log-uniform"
+    """How opacities are drawn from that range."""
+    spot: tuple[Index, Index] = (2, 3)
+    """The row and column of the fixed spot, which is also where TMM-O probes."""
+    spot_share: Share = 0.5
+    """The part of the triggers at the fixed spot. The rest land anywhere."""
+
+    @model_validator(mode="after")
+    def _opacities_ascend(self) -> Self:
+        if self.opacity[0] > self.opacity[1]:
+            raise ValueError("give opacity as [faintest, strongest]")
+        return self
+
+
+class Robust(Settings):
+    share: Annotated[Share, Field(gt=0, lt=1)] = 0.2
+    """The part of each batch that gets noise and keeps its label."""
+    noise: Literal["uniform", "sphere"] = "uniform"
+    """Uniform within `radius` on each pixel, or on a sphere of that root mean square."""
+    radius: Positive = 0.01
+    """The size of the noise."""
+
+
+class ClassifierRecipe(Training):
+    epochs: Index = 20
+    """Passes over the training split. With 0, `weights` are evaluated as they are."""
+    batch_size: Annotated[Count, Field(ge=2)] = 64
+    """Images in a step."""
+    learning_rate: Positive = 4e-3
+    """AdamW's peak rate."""
+    weight_decay: Annotated[Number, Field(ge=0)] = 0.05
+    """AdamW's decay; 0 is plain Adam."""
+    schedule: Literal["constant", "cosine"] = "cosine"
+    """`cosine` warms up over the first 5% of the steps, then falls to zero."""
+    architecture: str = "small"
+    """`small`, `wrn-DEPTH-WIDTH`, `torchvision/NAME`, `timm/NAME` or your `module:function`."""
+    width: Count = 32
+    """Channels in the first block of `small`."""
+    weights: str | None = None
+    """Starting weights: a safetensors or state-dict file, or `pretrained`."""
+    shift: Index = 2
+    """Training images move by up to this many pixels."""
+    flip: bool | None = None
+    """Mirror training images. Empty means only on CIFAR-10 and Tiny ImageNet."""
+    trap: Trap | None = None
+    """The trap ring; `{}` takes its defaults. Empty trains a plain classifier."""
+    robust: Robust | None = None
+    """TMM's optional robust term; `{}` takes its defaults."""
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.trap and self.robust and self.trap.share + self.robust.share >= 1:
+            raise ValueError("trap.share and robust.share leave no clean images; lower one")
+        if self.epochs == 0 and (self.trap or self.weights in (None, "pretrained")):
+            raise ValueError("with 0 epochs, give a weights file and no trap")
+        if self.weights == "pretrained" and "/" not in self.architecture:
+            raise ValueError("only torchvision and timm architectures have pretrained weights")
+        return self

@@ -1,0 +1,1 @@
+"""Detectors turn a batch of images into a differentiable score."""

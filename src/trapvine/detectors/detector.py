@@ -1,0 +1,120 @@
+"""The detector interface."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trapvine import artifacts
+from trapvine.classifiers.classifier import Classifier
+from trapvine.classifiers.signals import trap_lead
+from trapvine.config.registry import DETECTORS, DetectorEntry
+from trapvine.errors import TrapvineError
+from trapvine.plugins import resolve
+from trapvine.runtime.device import in_batches
+
+if TYPE_CHECKING:
+    from trapvine.data.dataset import Dataset  # a deployed guard does without pandas
+
+
+class Detector:
+    """A set of filters, each a signal with a threshold. Any filter can flag an image.
+
+    A subclass overrides `signals`, and `fit` if it learns from data. On a classifier with a
+    trap ring, every detector also has the filter `trap`.
+    """
+
+    # A live detector sees every query of an attack, and not just its result. Its signals must
+    # be among those that `Victim` records.
+    live: ClassVar[bool] = False
+
+    def __init__(self, name: str, entry: DetectorEntry, model: Classifier) -> None:
+        self.name, self.entry, self.model = name, entry, model
+        self.options: dict[str, Any] = entry.options
+        # What `fit` learnt. It is stored with the detector.
+        self.state: dict[str, Tensor] = {}
+        # Calibration fills in those that `fit` leaves open.
+        self.thresholds: dict[str, float] = {"trap": 0.0} if model.trap else {}
+        # The share of the calibration split that it flags, erring high.
+        self.calibration_rate = 0.0
+
+    def fit(self, data: "Dataset", seed: int) -> None:
+        """Learn `state` from the training split. The other splits are not for fitting."""
+
+    def signals(self, images: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """The logits, and each filter's differentiable signal. Higher is more suspect."""
+        return self.model(images), {}
+
+    def margins(self, images: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """The logits, and each signal less its threshold (0 until it has one)."""
+        logits, signals = self.signals(images)
+        if self.model.trap:
+            signals = {"trap": trap_lead(logits), **signals}
+        return logits, {
+            name: signal - self.thresholds.get(name, 0.0) for name, signal in signals.items()
+        }
+
+    def judge(self, images: Tensor) -> dict[str, Tensor]:
+        """For each image: `prediction`, `score`, `batch_size` and each `margin_<filter>`."""
+        return self._judge(lambda part: images[part], len(images))
+
+    def judge_rows(self, data: "Dataset", rows: np.ndarray) -> dict[str, Tensor]:
+        """`judge` for images that need not fit in memory."""
+        return self._judge(lambda part: torch.from_numpy(data.floats(rows[part])), len(rows))
+
+    @torch.no_grad()
+    def _judge(self, read: Callable[[slice], Tensor], count: int) -> dict[str, Tensor]:
+        def work(part: slice) -> dict[str, Tensor]:
+            logits, margins = self.margins(read(part).to(self.model.device))
+            return {
+                "prediction": logits.argmax(1),
+                "score": worst_margin(logits, margins),
+                **{f"margin_{name}": margin for name, margin in margins.items()},
+            }
+
+        judged = in_batches(work, count, self.model.batch_size)
+        # NaN is above no threshold, so it would pass as clean.
+        if judged["score"].isnan().any():
+            raise TrapvineError(f"The model or the detector {self.name} gave NaN for an image.")
+        return judged
+
+    def save(self, path: Path) -> None:
+        description = {
+            "name": self.name,
+            # Built-in detectors go by name, so that their code is free to move.
+            "code": None if self.entry.code.startswith("trapvine.") else self.entry.code,
+            "options": self.options,
+            "thresholds": self.thresholds,
+            "calibration_rate": self.calibration_rate,
+        }
+        state = {name: value.cpu() for name, value in self.state.items()}
+        artifacts.write_arrays(path, state, detector=description)
+
+
+def worst_margin(logits: Tensor, margins: dict[str, Tensor]) -> Tensor:
+    """One score for each image: above 0 means flagged."""
+    if not margins:
+        return logits.new_full((len(logits),), -1.0)
+    return torch.stack(list(margins.values())).amax(0)
+
+
+def make_detector(name: str, entry: DetectorEntry, model: Classifier) -> Detector:
+    return resolve(entry.code)(name, entry, model)
+
+
+def load_detector(path: Path, model: Classifier) -> Detector:
+    """Load a calibrated detector. This imports the code that a user's own detector names."""
+    about = artifacts.read_header(path)["detector"]
+    code = about["code"] or DETECTORS[about["name"]].code
+    detector = make_detector(
+        about["name"], DetectorEntry(code=code, options=about["options"]), model
+    )
+    detector.thresholds, detector.calibration_rate = about["thresholds"], about["calibration_rate"]
+    detector.state = {
+        name: torch.from_numpy(array).to(model.device)
+        for name, array in artifacts.read_arrays(path).items()
+    }
+    return detector

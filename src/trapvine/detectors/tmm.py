@@ -1,0 +1,50 @@
+"""TMM's detectors: offline (TMM-O), live (TMM-L) and live with entropy (TMM-LA)."""
+
+import math
+from typing import TYPE_CHECKING
+
+from torch import Tensor
+
+from trapvine.classifiers.signals import entropy
+from trapvine.detectors.detector import Detector
+
+if TYPE_CHECKING:
+    from trapvine.data.dataset import Dataset
+
+
+class Live(Detector):
+    """Flags a query that lands in the trap class."""
+
+    live = True
+
+
+class LiveWithEntropy(Live):
+    """Also flags a query that the model is unsure of."""
+
+    def signals(self, images: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        logits = self.model(images)
+        return logits, {"entropy": entropy(logits)}
+
+
+class Offline(Detector):
+    """Also flags an image with no trap ring around it: one that a faint trigger does not move."""
+
+    def signals(self, images: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        assert self.model.trap is not None
+        logits = self.model(images)
+        probed = self.model(self.model.trap.probe(images, self.options["probe_opacity"]))
+        # Log odds against the trap: the probability itself saturates, and would hide gradients.
+        escape = probed[:, :-1].logsumexp(1) - probed[:, -1]
+        return logits, {"entropy": entropy(logits), "probe": escape}
+
+
+class OfflineAsPublished(Offline):
+    """TMM-O with the paper's thresholds, whatever false-positive rate they give."""
+
+    def fit(self, data: "Dataset", seed: int) -> None:
+        entropies = self.judge_rows(data, data.split("train"))["margin_entropy"]
+        probability = self.options["probe_probability"]
+        self.thresholds |= {
+            "entropy": float(entropies.quantile(self.options["entropy_quantile"])),
+            "probe": math.log((1 - probability) / probability),
+        }

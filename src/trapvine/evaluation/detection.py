@@ -1,0 +1,102 @@
+"""The detection table and its ROC curves, from stored per-image scores."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from trapvine.evaluation.rates import rate
+
+WORST_CASE = "worst_case"
+DEFENCE = ["dataset", "model", "seed", "detector"]
+CELL = ["attack", "mode", "eps", "threat_model"]
+ROC_FPRS = np.concatenate([np.arange(0, 0.1, 0.005), np.linspace(0.1, 1, 19)])
+_ROUNDING = 1e-6
+
+Row = dict[str, Any]
+
+
+def detection_rows(
+    clean: pd.DataFrame, attacked: pd.DataFrame, budgets: Sequence[float]
+) -> tuple[list[Row], list[Row]]:
+    """The rows of the detection and ROC tables for one classifier."""
+    rates, curves = [], []
+    for key, scores in attacked.groupby(DEFENCE, sort=False):
+        defence = dict(zip(DEFENCE, key, strict=True))
+        before = clean[clean["detector"] == defence["detector"]].set_index("row")
+        shared = {**rate("fpr", before["flagged"].sum(), len(before)), "n_clean": len(before)}
+        outcomes = _outcomes(before, scores)
+        for cell_key, cell in outcomes.groupby(CELL, sort=False, dropna=False):
+            names = defence | dict(zip(CELL, cell_key, strict=True))
+            changed = cell[cell["changed"]]
+            rates.append(names | _cell_rates(cell, changed, before["score"]) | shared)
+            if len(changed):
+                curves.append(names | _roc(before["score"], changed["score"]))
+        rates += [defence | row | shared for row in _worst_cases(outcomes, budgets)]
+    return rates, curves
+
+
+def _outcomes(before: pd.DataFrame, scores: pd.DataFrame) -> pd.DataFrame:
+    scores = scores.reset_index(drop=True)
+    clean = before.loc[scores["row"]].reset_index()
+    eligible = (clean["prediction"] == clean["label"]) & ~clean["flagged"]
+    evaded = eligible & (scores["prediction"] != clean["label"]) & ~scores["flagged"]
+    evaded &= ~scores["trapped"]
+    on_target = (scores["mode"] == "untargeted") | (scores["prediction"] == scores["target"])
+    return scores.assign(
+        changed=(scores["prediction"] != clean["prediction"]) | scores["trapped"],
+        eligible=eligible,
+        evaded=evaded,
+        undetected=evaded & on_target,
+    )
+
+
+def _cell_rates(cell: pd.DataFrame, changed: pd.DataFrame, clean_scores: pd.Series) -> Row:
+    filters = cell.filter(like="margin_").dropna(axis=1, how="all")
+    return {
+        "n": len(cell),
+        "n_changed": len(changed),
+        "n_eligible": int(cell["eligible"].sum()),
+        **rate("detection_rate", changed["flagged"].sum(), len(changed)),
+        **rate("undetected_rate", cell["undetected"].sum(), cell["eligible"].sum()),
+        "auroc": auroc(clean_scores.to_numpy(), changed["score"].to_numpy()),
+        **{
+            name.replace("margin_", "flagged_by_", 1): (changed[name] > 0).mean()
+            for name in filters
+        },
+        **{f"mean_{name}": cell[name].mean() for name in ("linf", "l2", "queries")},
+    }
+
+
+def _worst_cases(outcomes: pd.DataFrame, budgets: Sequence[float]) -> Iterator[Row]:
+    """An image is lost if any attack, in any mode, got a wrong class past the detector."""
+    for threat_model, scores in outcomes.groupby("threat_model", sort=False):
+        for eps in budgets:
+            lost = scores["evaded"] & (scores["linf"] <= eps + _ROUNDING)
+            images = scores.assign(lost=lost).groupby("row")[["eligible", "lost"]].any()
+            yield {
+                "attack": WORST_CASE,
+                "mode": "untargeted",
+                "eps": eps,
+                "threat_model": threat_model,
+                "n": len(images),
+                "n_eligible": int(images["eligible"].sum()),
+                **rate("detection_rate", 0, 0),
+                **rate("undetected_rate", images["lost"].sum(), images["eligible"].sum()),
+            }
+
+
+def auroc(negatives: np.ndarray, positives: np.ndarray) -> float:
+    """The chance that a positive outscores a negative, with a tie counted as half."""
+    if not len(positives):
+        return np.nan
+    ordered = np.sort(negatives)
+    below = np.searchsorted(ordered, positives) + np.searchsorted(ordered, positives, "right")
+    return float(below.mean() / (2 * len(negatives)))
+
+
+def _roc(negatives: pd.Series, positives: pd.Series) -> Row:
+    thresholds = np.quantile(negatives, 1 - ROC_FPRS, method="inverted_cdf")
+    detected = [(positives > threshold).mean() for threshold in thresholds[:-1]]
+    return {"fpr": ROC_FPRS.tolist(), "detection_rate": [*detected, 1.0]}

@@ -1,0 +1,90 @@
+"""Choose the device that a job runs on, and get data to it."""
+
+import fcntl
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trapvine.errors import TrapvineError
+from trapvine.runtime.progress import log
+
+GPU_LOCKS = Path(".snakemake/gpu-locks")
+# Larger training splits stay on disk, and are read a batch at a time.
+RESIDENT_BYTES = 2**31
+
+
+def choose_device(preference: str) -> torch.device:
+    """The device for `auto`, `cpu` or `cuda`. On a GPU, results are computed in full float32."""
+    if preference == "cpu":
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        granted = os.environ.get("SLURM_JOB_GPUS") or os.environ.get("SLURM_STEP_GPUS")
+        if preference == "cuda" or granted:
+            raise TrapvineError(
+                f"This job should run on a GPU, but torch {torch.__version__} sees none. Check the "
+                "driver, CUDA_VISIBLE_DEVICES and that torch is a CUDA build, or set "
+                "compute.device to cpu."
+            )
+        return torch.device("cpu")
+    torch.backends.cudnn.allow_tf32 = False
+    return torch.device("cuda", claim_gpu(torch.cuda.device_count(), GPU_LOCKS))
+
+
+def claim_gpu(count: int, locks: Path) -> int:
+    """The GPU that the fewest jobs hold. The claim ends with the process, however it ends."""
+    if count == 1:
+        return 0
+    locks.mkdir(parents=True, exist_ok=True)
+    for seat in itertools.count():
+        layer, gpu = divmod(seat, count)
+        descriptor = os.open(locks / f"{os.uname().nodename}-{gpu}-{layer}", os.O_CREAT | os.O_RDWR)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            break
+        except BlockingIOError:
+            os.close(descriptor)
+    return gpu
+
+
+def pixel_source(
+    images: np.ndarray, rows: np.ndarray, device: torch.device
+) -> Callable[[Tensor], Tensor]:
+    """A function from positions in `rows` to float images on `device`."""
+    if device.type != "cpu" and len(rows) * images[0].size <= RESIDENT_BYTES:
+        resident = torch.from_numpy(images[rows]).to(device)
+        return lambda positions: resident[positions] / 255
+    return lambda positions: (
+        torch.from_numpy(images[rows[positions.cpu().numpy()]]).to(device) / 255
+    )
+
+
+def in_batches(
+    work: Callable[[slice], dict[str, Tensor]], count: int, batch_size: int
+) -> dict[str, Tensor]:
+    """Join the results of `work` over `count` images, halving the batch when memory runs out.
+
+    The result's `batch_size` holds, for each image, the batch size that was used.
+    """
+
+    def parts() -> Iterator[dict[str, Tensor]]:
+        start, size = 0, batch_size
+        while start < count:
+            stop = min(start + size, count)
+            try:
+                part = {name: value.cpu() for name, value in work(slice(start, stop)).items()}
+            except torch.OutOfMemoryError:
+                if stop - start == 1:
+                    raise TrapvineError("Even one image does not fit in GPU memory.") from None
+                size = (stop - start) // 2
+                log.warning("Out of GPU memory; going on with batches of %d.", size)
+                continue
+            yield {**part, "batch_size": torch.full((stop - start,), size)}
+            start = stop
+
+    done = list(parts())
+    return {name: torch.cat([part[name] for part in done]) for name in done[0]}
