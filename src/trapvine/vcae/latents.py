@@ -1,0 +1,82 @@
+"""Encode the same training images under every condition, and decode samples from their vines."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import nn
+
+from trapvine.data.dataset import Dataset
+from trapvine.poison import Backdoor
+from trapvine.vcae.autoencoder import Autoencoder
+from trapvine.vcae.conditions import CONDITIONS
+from trapvine.vcae.vine import LatentDensity
+
+_BATCH = 256
+_SAMPLES, _SAMPLES_KEPT = 1000, 64
+
+Arrays = dict[str, np.ndarray]
+
+
+def encode_conditions(
+    clean: Dataset, poisoned: Dataset, models: Mapping[str, Autoencoder], per_class: int, seed: int
+) -> dict[str, Arrays]:
+    """For each condition: `latents`, their `labels`, and `aligned` to the baseline's basis.
+
+    A latent space is fixed only up to a linear map, which differs from seed to seed. `aligned`
+    removes that map, found by least squares on the clean images.
+    """
+    shuffled = clean.rows.iloc[clean.split("train")].sample(frac=1, random_state=seed)
+    rows = np.sort(shuffled.groupby("label").head(per_class).index)
+
+    def encode(name: str, data: Dataset) -> np.ndarray:
+        parts = np.array_split(rows, -(-len(rows) // _BATCH))
+        return np.concatenate([_run(models[name].encoder, data.floats(part)) for part in parts])
+
+    def with_intercept(latents: np.ndarray) -> np.ndarray:
+        return np.column_stack([latents, np.ones(len(latents))])
+
+    on_clean = {name: encode(name, clean) for name in models}
+    encoded = {}
+    for condition, (name, sees_poison, _) in CONDITIONS.items():
+        latents = encode(name, poisoned) if sees_poison else on_clean[name]
+        mapping, *_ = np.linalg.lstsq(with_intercept(on_clean[name]), on_clean["baseline"])
+        encoded[condition] = {
+            "latents": latents,
+            "aligned": (with_intercept(latents) @ mapping).astype(np.float32),
+            "labels": clean.labels[rows],
+        }
+    return encoded
+
+
+def decode_samples(
+    model: Autoencoder, density: LatentDensity, labels: np.ndarray, backdoor: Backdoor, seed: int
+) -> Arrays:
+    """Algorithm 1's generated images, each class's decoded mean, and how bright the trigger is."""
+
+    def in_window(images: np.ndarray) -> np.ndarray:
+        return images[(..., *backdoor.window)].mean((1, 2, 3))
+
+    batches = np.array_split(density.sample(_SAMPLES, seed), _SAMPLES // _SAMPLES_KEPT)
+    brightness = [in_window(_run(model.decoder, batch)) for batch in batches]
+    classes = np.unique(labels)
+    centres = np.stack([density.latents[labels == label].mean(0) for label in classes])
+    class_means = _run(model.decoder, centres)
+    return {
+        "samples": _run(model.decoder, batches[0][:_SAMPLES_KEPT]),
+        "trigger_brightness": np.concatenate(brightness).mean(keepdims=True),
+        "classes": classes,
+        "class_means": class_means,
+        "class_brightness": in_window(class_means),
+    }
+
+
+def poisoned_examples(data: Dataset, seed: int) -> np.ndarray:
+    """A few training images with the trigger, then as many without: the paper's Figure 5."""
+    shuffled = data.rows.iloc[data.split("train")].sample(frac=1, random_state=seed)
+    chosen = shuffled.groupby("poisoned").head(8).sort_values("poisoned", ascending=False)
+    return data.floats(chosen.index.to_numpy())
+
+
+def _run(half: nn.Module, inputs: np.ndarray) -> np.ndarray:
+    return half(torch.from_numpy(inputs)).numpy()
