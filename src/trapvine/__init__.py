@@ -4,15 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from trapvine.deploy.guard import Guard
+    from trapvine.deploy.monitor import Monitor
     from trapvine.errors import TrapvineError
-    from trapvine.guard import Guard
     from trapvine.vcae.grid import evaluate_grid
     from trapvine.vcae.quasi_monte_carlo import estimate_qmc
 
-__all__ = ["Guard", "TrapvineError", "estimate_qmc", "evaluate_grid"]
+__all__ = ["Guard", "Monitor", "TrapvineError", "estimate_qmc", "evaluate_grid"]
 
 _HOMES = {
-    "Guard": "trapvine.guard",
+    "Guard": "trapvine.deploy.guard",
+    "Monitor": "trapvine.deploy.monitor",
     "TrapvineError": "trapvine.errors",
     "estimate_qmc": "trapvine.vcae.quasi_monte_carlo",
     "evaluate_grid": "trapvine.vcae.grid",

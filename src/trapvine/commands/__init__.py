@@ -1,0 +1,1 @@
+"""One module for each subcommand of `trapvine`. Each returns the exit code."""

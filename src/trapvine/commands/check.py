@@ -1,0 +1,80 @@
+"""`trapvine check`: classify and flag image files."""
+
+import csv
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from trapvine.data.tree import Tree
+from trapvine.deploy.guard import Guard
+from trapvine.errors import TrapvineError
+from trapvine.spreadsheet import as_text
+
+_FILES_AT_ONCE = 256
+
+Row = dict[str, Any]
+
+
+def check(guard: Path, images: Sequence[Path], format: str, allow: Sequence[str]) -> int:
+    files = [file for path in images for file in _image_files(path)]
+    rows = list(_judged(Guard.load(guard, allow=allow), files))
+    {"table": _print_table, "csv": _print_csv, "json": _print_json}[format](rows)
+    return int(any(row["flagged"] for row in rows))
+
+
+def _image_files(path: Path) -> list[Path]:
+    if not path.exists():
+        raise TrapvineError(f"{path} does not exist.")
+    if not path.is_dir():
+        return [path]
+    tree = Tree.scan(path)
+    if not tree.images:
+        raise TrapvineError(f"{path} holds no images.")
+    return [tree.root / name for name in tree.images]
+
+
+def _judged(guard: Guard, files: Sequence[Path]) -> Iterator[Row]:
+    for start in range(0, len(files), _FILES_AT_ONCE):
+        batch = files[start : start + _FILES_AT_ONCE]
+        verdict = guard.check(batch)
+        for number, file in enumerate(batch):
+            yield {
+                "file": str(file),
+                "label": int(verdict.labels[number]),
+                "class": verdict.names[number],
+                "flagged": bool(verdict.flagged[number]),
+                "score": float(verdict.scores[number]),
+                "filters": verdict.filters[number],
+            }
+
+
+def _print_json(rows: list[Row]) -> None:
+    print(json.dumps(rows, indent=1))
+
+
+def _print_csv(rows: list[Row]) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(rows[0])
+    for row in rows:
+        writer.writerow(map(as_text, (row | {"filters": " ".join(row["filters"])}).values()))
+
+
+def _print_table(rows: list[Row]) -> None:
+    lines = [("FILE", "CLASS", "VERDICT")] + [
+        (
+            _printable(row["file"]),
+            "(trap)" if row["class"] is None else _printable(row["class"]),
+            f"FLAGGED by {', '.join(row['filters'])}" if row["flagged"] else "clean",
+        )
+        for row in rows
+    ]
+    file_width, class_width, _ = (max(map(len, column)) for column in zip(*lines, strict=True))
+    for file, name, verdict in lines:
+        print(file.ljust(file_width), name.ljust(class_width), verdict, sep="  ")
+
+
+def _printable(text: str) -> str:
+    # A name with control characters could rewrite the lines around it.
+    return text if text.isprintable() else repr(text)

@@ -1,0 +1,24 @@
+"""`trapvine run`: Snakemake on the installed workflow."""
+
+import os
+import sys
+from pathlib import Path
+
+from trapvine.workflow import home
+
+_SHIPPED = ("presets/", "profiles/")
+
+
+def run(arguments: list[str]) -> int:
+    snakemake = [sys.executable, "-m", "snakemake", "--snakefile", str(home() / "Snakefile")]
+    os.execv(sys.executable, [*snakemake, *map(_find_shipped, arguments)])
+
+
+def _find_shipped(argument: str) -> str:
+    """`presets/...` and `profiles/...` mean the installed ones, unless this folder has its own."""
+    flag, equals, path = (
+        argument.rpartition("=") if argument.startswith("--") else ("", "", argument)
+    )
+    if path.startswith(_SHIPPED) and not Path(path).exists() and (home() / path).exists():
+        return f"{flag}{equals}{home() / path}"
+    return argument

@@ -1,0 +1,23 @@
+"""`trapvine trace`: the provenance of a result and of all that it was made from."""
+
+import json
+from pathlib import Path
+
+from trapvine import artifacts
+from trapvine.runtime.provenance import header_file
+
+
+def trace(artifact: Path) -> int:
+    records = {artifact.as_posix(): _provenance(artifact)}
+    waiting = list(records[artifact.as_posix()].get("inputs", []))
+    while waiting:
+        name = waiting.pop(0)
+        if name not in records and Path(name).exists():
+            records[name] = _provenance(Path(name))
+            waiting += records[name].get("inputs", [])
+    print(json.dumps(records, indent=1))
+    return 0
+
+
+def _provenance(path: Path) -> artifacts.Header:
+    return artifacts.read_header(header_file(path))["provenance"] or {}

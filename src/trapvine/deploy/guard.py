@@ -1,0 +1,94 @@
+"""A classifier that says when it does not trust its input."""
+
+import os
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trapvine import artifacts
+from trapvine.classifiers.classifier import Classifier
+from trapvine.deploy import ABOUT_FILE, DETECTOR_FILE, MODEL_FILE
+from trapvine.deploy.inputs import Images, as_batch
+from trapvine.detectors.detector import Detector, load_detector, worst_margin
+from trapvine.errors import TrapvineError
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """One entry for each image. The tensors are on the CPU."""
+
+    # The predicted class; the trap class comes after the real ones.
+    labels: Tensor
+    flagged: Tensor
+    # Above 0 means flagged.
+    scores: Tensor
+    # The class's name; None for the trap class.
+    names: list[str | None]
+    # The filters that fired.
+    filters: list[tuple[str, ...]]
+
+
+class Guard:
+    def __init__(self, detector: Detector, about: dict[str, Any]) -> None:
+        self._detector = detector
+        # Takes float images (NCHW, in [0, 1]) to logits. The trap class is last.
+        self.model = detector.model
+        self.classes = detector.model.classes
+        # The contents of guard.json: preprocessing, thresholds and measured rates.
+        self.about = about
+
+    @classmethod
+    def load(
+        cls,
+        folder: str | os.PathLike[str],
+        device: torch.device | str = "cpu",
+        allow: Collection[str] = (),
+    ) -> "Guard":
+        """Open a guard's folder. It may import only the `module:name` references in `allow`."""
+        folder = Path(folder)
+        if not (folder / ABOUT_FILE).is_file():
+            raise TrapvineError(
+                f"{folder} is not a guard: it has no {ABOUT_FILE}. "
+                "The workflow writes guards to results/guards/<dataset>/<detector>."
+            )
+        about = artifacts.read_header(folder / ABOUT_FILE)
+        architecture = artifacts.read_header(folder / MODEL_FILE)["classifier"]["architecture"]
+        detector_code = artifacts.read_header(folder / DETECTOR_FILE)["detector"]["code"]
+        allowed = {allow} if isinstance(allow, str) else set(allow)
+        for code in architecture if ":" in architecture else None, detector_code:
+            if code and code not in allowed:
+                raise TrapvineError(
+                    f"This guard needs to import {code}. If you trust that code, pass "
+                    f"allow=[{code!r}], or --allow on the command line."
+                )
+        model = Classifier.load(folder / MODEL_FILE, device)
+        return cls(load_detector(folder / DETECTOR_FILE, model), about)
+
+    def check(self, images: Images) -> Verdict:
+        """Classify and judge tensors, arrays, PIL images or files. Bad input raises an error."""
+        batch = as_batch(images, self.model.shape)
+        if not len(batch):
+            nothing = torch.empty(0)
+            return Verdict(nothing.long(), nothing.bool(), nothing, [], [])
+        judged = self._detector.judge(batch)
+        fired = {
+            name: (judged[f"margin_{name}"] > 0).tolist() for name in self._detector.thresholds
+        }
+        names = [*self.classes, None]
+        return Verdict(
+            labels=judged["prediction"],
+            flagged=judged["score"] > 0,
+            scores=judged["score"],
+            names=[names[label] for label in judged["prediction"].tolist()],
+            filters=[
+                tuple(name for name in fired if fired[name][row]) for row in range(len(batch))
+            ],
+        )
+
+    def margin(self, images: Tensor) -> Tensor:
+        """The differentiable score behind `check`, for float images. Above 0 means flagged."""
+        return worst_margin(*self._detector.margins(images))
