@@ -58,6 +58,10 @@ class Dataset:
     def labels(self) -> np.ndarray:
         return self.rows["label"].to_numpy(np.int64, copy=True)
 
+    @property
+    def groups(self) -> np.ndarray:
+        return self.rows["group"].to_numpy(np.int64, copy=True)
+
     def split(self, name: str) -> np.ndarray:
         """The positions of one split's images."""
         return np.flatnonzero(self.rows["split"] == name)

@@ -1,0 +1,78 @@
+rule train_classifier:
+    input:
+        data=at(paths.DATASET),
+    output:
+        out=at(paths.CLASSIFIER),
+    log:
+        log_for(paths.CLASSIFIER),
+    priority: 1  # the longest chain of jobs starts here
+    conda:
+        ENVIRONMENT
+    threads: study.compute.threads
+    resources:
+        **needs(lambda w: resources.for_training(size_of(w.dataset), recipe_of(w))),
+    params:
+        **job(
+            "train_classifier",
+            lambda w: {
+                "recipe": recipe_of(w),
+                "files": contents_of(recipe_of(w).weights),
+                "seed": int(w.seed),
+                "code": code_behind(w, []),
+            },
+        ),
+    shell:
+        JOB
+
+
+rule calibrate:
+    input:
+        data=at(paths.DATASET),
+        model=at(paths.CLASSIFIER),
+    output:
+        out=at(paths.DETECTOR),
+    log:
+        log_for(paths.DETECTOR),
+    conda:
+        ENVIRONMENT
+    threads: study.compute.threads
+    resources:
+        **needs(lambda w: resources.for_scoring(size_of(w.dataset), recipe_of(w))),
+    params:
+        **job(
+            "calibrate",
+            lambda w: {
+                "name": w.detector,
+                "entry": study.detector(w.detector),
+                "fpr": study.tmm.fpr,
+                "seed": int(w.seed),
+                "code": code_behind(w, [w.detector]),
+            },
+        ),
+    shell:
+        JOB
+
+
+rule export_guard:
+    input:
+        unpack(lambda w: score_files([matrix.guards[w.dataset, w.detector]])),
+        model=lambda w: at(paths.CLASSIFIER, **matrix.guards[w.dataset, w.detector]._asdict()),
+        detector=lambda w: detector_files(matrix.guards[w.dataset, w.detector], [w.detector]),
+    output:
+        out=directory(at(paths.GUARD)),
+    log:
+        log_for(paths.GUARD),
+    localrule: True
+    conda:
+        ENVIRONMENT
+    params:
+        **job(
+            "export_guard",
+            lambda w: {
+                "budgets": study.budgets(w.dataset),
+                "fpr": study.tmm.fpr,
+                "window": study.tmm.window,
+            },
+        ),
+    shell:
+        JOB

@@ -1,0 +1,140 @@
+# What all stages share: the checked configuration, paths, and how a job starts.
+
+import atexit
+import re
+import sys
+import time
+from pathlib import Path
+
+from trapvine.config.base import NAME_PATTERN
+from trapvine.config.validation import load_study, over_defaults
+from trapvine.errors import TrapvineError
+from trapvine.data.catalogue import BUILT_IN
+from trapvine.vcae.conditions import AUTOENCODERS, CONDITIONS
+from trapvine.report import TEMPLATE
+from trapvine.workflow import paths, resources
+from trapvine.workflow.fingerprint import fingerprint
+from trapvine.workflow.launch import Launcher
+from trapvine.workflow.matrix import Matrix, Subject
+
+HOME = Path(str(workflow.current_basedir)).parent
+STARTED = time.time()
+
+try:
+    study = load_study(
+        over_defaults(HOME / "config.yaml", config), check_paths=workflow.is_main_process
+    )
+except TrapvineError as error:
+    sys.exit(str(error))
+
+matrix = Matrix(study)
+launcher = Launcher.for_workflow(workflow, HOME / "workflow_scripts", study.compute)
+job, needs = launcher.params, launcher.resources
+
+ROOT = f"{paths.RESULTS}/{study.name}" if study.name else paths.RESULTS
+ENVIRONMENT = str(HOME / "envs/trapvine.yaml")
+JOB = "{params.command} --spec {params.spec:q} --log {log:q}"
+
+
+wildcard_constraints:
+    dataset=NAME_PATTERN,
+    poison=NAME_PATTERN,
+    case=NAME_PATTERN,
+    model=NAME_PATTERN,
+    detector=NAME_PATTERN,
+    autoencoder=NAME_PATTERN,
+    condition=NAME_PATTERN,
+    cell=f"{NAME_PATTERN}/[^/]+",
+    seed=r"\d+",
+    shard=r"\d+",
+
+
+def at(pattern, **wildcards):
+    """A path in this study's folder. Without wildcards it stays a pattern."""
+    return f"{ROOT}/{pattern.format(**wildcards) if wildcards else pattern}"
+
+
+def log_for(pattern):
+    return f"{ROOT}/logs/{pattern}.log"
+
+
+def size_of(dataset):
+    return resources.Size.of(Path(at(paths.DATASET, dataset=dataset)))
+
+
+def contents_of(path):
+    """Stands in a job's settings for a user's file or folder."""
+    if not path or path == "pretrained":
+        return None
+    try:
+        return fingerprint(Path(path).expanduser(), workflow.is_main_process)
+    except TrapvineError as error:
+        sys.exit(str(error))
+
+
+def table(name, wanted):
+    """The table's path, in a list that is empty if the study leaves its part out."""
+    return [at(paths.TABLE, table=name)] if wanted else []
+
+
+TABLES = {
+    "latent": table("latent", study.vcae.datasets),
+    "audit": table("audit", study.audit.run),
+    **{name: table(name, matrix.subjects) for name in ("classifiers", "detection", "roc")},
+}
+GUARDS = [at(paths.GUARD, dataset=dataset, detector=name) for dataset, name in matrix.guards]
+
+
+def subject_of(wildcards):
+    return Subject(wildcards.dataset, wildcards.model, int(wildcards.seed))
+
+
+def recipe_of(wildcards):
+    return study.recipe(wildcards.model, wildcards.dataset)
+
+
+def cell_of(wildcards):
+    return matrix.cells[subject_of(wildcards)][wildcards.cell]
+
+
+def scored_by(wildcards):
+    """The detectors that judge a cell: all of its classifier's, or the one that it is aimed at."""
+    against = "cell" in wildcards.keys() and cell_of(wildcards).against
+    return [against] if against else sorted(matrix.detectors[subject_of(wildcards)])
+
+
+def detector_files(subject, names):
+    return [at(paths.DETECTOR, **subject._asdict(), detector=name) for name in names if name]
+
+
+def code_behind(wildcards, detectors):
+    """The classifier's and the detectors' code, which a job imports by name."""
+    entries = [study.detector(name) for name in detectors if name]
+    return [recipe_of(wildcards).architecture, *(entry.code for entry in entries)]
+
+
+def score_files(subjects):
+    return {
+        "clean": [at(paths.CLEAN_SCORES, **subject._asdict()) for subject in subjects],
+        "attacked": [
+            at(paths.ATTACK_SCORES, **subject._asdict(), cell=cell)
+            for subject in subjects
+            for cell in matrix.cells[subject]
+        ],
+    }
+
+
+def for_conditions(pattern, **wildcards):
+    return expand(at(pattern), condition=CONDITIONS, allow_missing=True, **wildcards)
+
+
+def suspect_of(case_name):
+    case = study.audit.cases[case_name]
+    pattern = paths.POISONED if case.poison else paths.DATASET
+    return at(pattern, dataset=case.suspect, poison=case.poison, seed=study.seed)
+
+
+def cases_with(field):
+    """A wildcard constraint for the audit cases that set `field`."""
+    names = [name for name, case in study.audit.cases.items() if getattr(case, field)]
+    return "|".join(map(re.escape, names)) or "(?!)"

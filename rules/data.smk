@@ -1,0 +1,62 @@
+rule download:
+    """Fetch and check a built-in data set. Compute nodes may have no network."""
+    output:
+        # Only this receipt is declared, so a failure never deletes files that a user put there.
+        receipt=paths.RECEIPT,
+    log:
+        f"{paths.RESULTS}/logs/{paths.RECEIPT}.log",
+    localrule: True
+    conda:
+        ENVIRONMENT
+    params:
+        **job("download", lambda w: {"name": w.dataset}),
+    shell:
+        JOB
+
+
+rule prepare:
+    input:
+        receipt=lambda w: (
+            []
+            if study.source(w.dataset).path or not BUILT_IN[w.dataset].downloads
+            else paths.RECEIPT
+        ),
+    output:
+        out=directory(at(paths.DATASET)),
+    log:
+        log_for(paths.DATASET),
+    conda:
+        ENVIRONMENT
+    threads: study.compute.threads
+    resources:
+        # Its size is not known before it has run.
+        **needs(lambda w: resources.for_images(resources.Size(), work_per_value=5e4)),
+    params:
+        **job(
+            "prepare",
+            lambda w: {
+                "name": w.dataset,
+                "source": study.source(w.dataset),
+                "files": contents_of(study.source(w.dataset).path),
+                "seed": study.seed,
+            },
+        ),
+    shell:
+        JOB
+
+
+rule poison:
+    input:
+        data=at(paths.DATASET),
+    output:
+        out=directory(at(paths.POISONED)),
+    log:
+        log_for(paths.POISONED),
+    conda:
+        ENVIRONMENT
+    resources:
+        **needs(lambda w: resources.for_images(size_of(w.dataset))),
+    params:
+        **job("poison", lambda w: {"poison": study.poisons[w.poison], "seed": int(w.seed)}),
+    shell:
+        JOB

@@ -1,0 +1,103 @@
+rule attack:
+    input:
+        data=at(paths.DATASET),
+        model=at(paths.CLASSIFIER),
+        detector=lambda w: detector_files(subject_of(w), [cell_of(w).against]),
+    output:
+        out=at(paths.ATTACK),
+    log:
+        log_for(paths.ATTACK),
+    conda:
+        ENVIRONMENT
+    threads: study.compute.threads
+    resources:
+        **needs(
+            lambda w: resources.for_attack(
+                size_of(w.dataset),
+                recipe_of(w),
+                study.attack(cell_of(w).attack),
+                len(matrix.shards[int(w.shard)]),
+            )
+        ),
+    params:
+        **job(
+            "attack",
+            lambda w: {
+                "cell": cell_of(w),
+                "entry": study.attack(cell_of(w).attack),
+                "start": matrix.shards[int(w.shard)].start,
+                "stop": matrix.shards[int(w.shard)].stop,
+                "code": [
+                    study.attack(cell_of(w).attack).code,
+                    *code_behind(w, [cell_of(w).against]),
+                ],
+            },
+        ),
+    shell:
+        JOB
+
+
+rule score_clean:
+    input:
+        data=at(paths.DATASET),
+        model=at(paths.CLASSIFIER),
+        detectors=lambda w: detector_files(subject_of(w), scored_by(w)),
+    output:
+        out=at(paths.CLEAN_SCORES),
+    log:
+        log_for(paths.CLEAN_SCORES),
+    conda:
+        ENVIRONMENT
+    resources:
+        **needs(lambda w: resources.for_scoring(size_of(w.dataset), recipe_of(w))),
+    params:
+        **job(
+            "score_clean",
+            lambda w: {"subject": subject_of(w)._asdict(), "code": code_behind(w, scored_by(w))},
+        ),
+    shell:
+        JOB
+
+
+rule score_attack:
+    input:
+        model=at(paths.CLASSIFIER),
+        detectors=lambda w: detector_files(subject_of(w), scored_by(w)),
+        shards=expand(at(paths.ATTACK), shard=range(len(matrix.shards)), allow_missing=True),
+    output:
+        out=at(paths.ATTACK_SCORES),
+    log:
+        log_for(paths.ATTACK_SCORES),
+    conda:
+        ENVIRONMENT
+    resources:
+        **needs(
+            lambda w: resources.for_scoring(
+                size_of(w.dataset), recipe_of(w), len(matrix.shards[0])
+            )
+        ),
+    params:
+        **job("score_attack", lambda w: {"cell": cell_of(w), "code": code_behind(w, scored_by(w))}),
+    shell:
+        JOB
+
+
+rule detection_table:
+    input:
+        **score_files(matrix.subjects),
+    output:
+        out=at(paths.TABLE, table="detection"),
+        roc_out=at(paths.TABLE, table="roc"),
+        classifiers_out=at(paths.TABLE, table="classifiers"),
+    log:
+        log_for("tables/detection"),
+    localrule: True
+    conda:
+        ENVIRONMENT
+    params:
+        **job(
+            "detection_table",
+            lambda w: {"budgets": {name: study.budgets(name) for name in study.tmm.datasets}},
+        ),
+    shell:
+        JOB

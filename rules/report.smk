@@ -1,0 +1,60 @@
+report: "captions/workflow.rst"
+
+
+# Pictures show the first seed.
+PICTURED = {"dataset": study.vcae.datasets, "seed": study.seeds(study.vcae)[0]}
+
+
+rule write_report:
+    input:
+        **TABLES,
+        grids=for_conditions(paths.GRID, **PICTURED),
+        samples=for_conditions(paths.SAMPLES, **PICTURED),
+        findings=expand(at(paths.FINDING), case=study.audit.run),
+        datasets=expand(at(paths.DATASET), dataset=study.tmm.datasets),
+        attacks=[
+            at(paths.ATTACK, **subject._asdict(), cell=cell, shard=0)
+            for subject, cell in matrix.pictured_cells()
+        ],
+    output:
+        out=report(at(paths.REPORT), caption="captions/report.rst", category="Report"),
+        summary_out=at(paths.SUMMARY),
+        tables_out=report(
+            directory(at(f"{paths.EXPORT}/tables")),
+            patterns=["{name}.csv"],
+            caption="captions/table.rst",
+            category="Tables",
+        ),
+        figures_out=report(
+            directory(at(f"{paths.EXPORT}/figures")),
+            patterns=["{name}.pdf"],
+            caption="captions/figure.rst",
+            category="Figures",
+        ),
+    log:
+        log_for("report"),
+    localrule: True
+    conda:
+        ENVIRONMENT
+    params:
+        **job(
+            "write_report",
+            lambda w: {
+                "name": study.name,
+                "adaptive": [
+                    name for name in sorted(study.tmm.attacks) if study.attack(name).adaptive
+                ],
+                "template": contents_of(TEMPLATE),
+            },
+        ),
+    shell:
+        JOB
+
+
+onsuccess:
+    summary = Path(at(paths.SUMMARY))
+    if summary.exists() and summary.stat().st_mtime >= STARTED:
+        # At exit, so that it follows Snakemake's own last lines.
+        atexit.register(
+            print, f"\n{summary.read_text('utf-8')}Report: {Path(at(paths.REPORT)).resolve()}"
+        )

@@ -1,0 +1,78 @@
+"""The whole configuration, and what its names stand for."""
+
+from typing import Any, Literal
+
+from trapvine.config.audit import Audit
+from trapvine.config.base import Count, Index, Name, Positive, Settings
+from trapvine.config.classifier import ClassifierRecipe
+from trapvine.config.data import DataSource
+from trapvine.config.poison import Poison
+from trapvine.config.registry import ATTACKS, DETECTORS, AttackEntry, DetectorEntry
+from trapvine.config.tmm import Tmm
+from trapvine.config.vcae import Vcae
+from trapvine.data.catalogue import BUILT_IN
+
+USUAL_EPS = 4 / 255
+
+
+class Compute(Settings):
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """`auto` takes a GPU if there is one. With `cpu`, cluster jobs ask for none."""
+    threads: Count = 1
+    """CPU threads for each long job. On a CPU, the last digits of results depend on it."""
+    checkpoint_seconds: Positive = 60
+    """How often training and attacks save their state."""
+
+
+class Study(Settings):
+    name: Name | None = None
+    """A named study writes to `results/<name>/`."""
+    seed: Index = 0
+    """Seeds the splits, the audits, and all else unless `seeds` is given."""
+    datasets: dict[Name, DataSource] = {}
+    """A catalogue of data sets. A built-in one needs no entry."""
+    poisons: dict[Name, Poison] = {}
+    """A catalogue of backdoors to plant."""
+    vcae: Vcae = Vcae()
+    audit: Audit = Audit()
+    tmm: Tmm = Tmm()
+    compute: Compute = Compute()
+
+    def source(self, dataset: str) -> DataSource:
+        return self.datasets.get(dataset, DataSource())
+
+    def seeds(self, section: Vcae | Tmm) -> list[int]:
+        return section.seeds or [self.seed]
+
+    def budgets(self, dataset: str) -> list[float]:
+        return self.tmm.eps or [BUILT_IN[dataset].eps if dataset in BUILT_IN else USUAL_EPS]
+
+    def recipe(self, model: str, dataset: str) -> ClassifierRecipe:
+        settings = self.tmm.models[model].model_dump()
+        settings = merged(settings, settings.pop("per_dataset").get(dataset, {}))
+        if settings["flip"] is None:
+            settings["flip"] = dataset in BUILT_IN and BUILT_IN[dataset].flip
+        return ClassifierRecipe(**settings)
+
+    @property
+    def attack_catalogue(self) -> dict[str, AttackEntry]:
+        return ATTACKS | self.tmm.own_attacks
+
+    @property
+    def detector_catalogue(self) -> dict[str, DetectorEntry]:
+        return DETECTORS | self.tmm.own_detectors
+
+    def attack(self, name: str) -> AttackEntry:
+        entry = self.attack_catalogue[name]
+        return entry.model_copy(update={"options": entry.options | self.tmm.options.get(name, {})})
+
+    def detector(self, name: str) -> DetectorEntry:
+        entry = self.detector_catalogue[name]
+        return entry.model_copy(update={"options": entry.options | self.tmm.options.get(name, {})})
+
+
+def merged(base: Any, changes: Any) -> Any:
+    """Mappings merge, and everything else is replaced."""
+    if not (isinstance(base, dict) and isinstance(changes, dict)):
+        return changes
+    return base | {key: merged(base.get(key), value) for key, value in changes.items()}

@@ -1,0 +1,48 @@
+"""Settings of the classifiers, the attacks on them and their detectors."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from trapvine.config.base import Choices, Count, Index, Name, Settings, Share
+from trapvine.config.cells import CHUNK
+from trapvine.config.classifier import ClassifierRecipe
+from trapvine.config.registry import AttackEntry, DetectorEntry, Mode, Options
+
+
+class Model(ClassifierRecipe):
+    per_dataset: dict[Name, dict[str, Any]] = {}
+    """Settings of this recipe to change for single data sets: `{cifar10: {epochs: 40}}`."""
+
+
+class Tmm(Settings):
+    datasets: Choices[Name] = []
+    """Data sets to study."""
+    seeds: Choices[Index] | None = None
+    """One repeat of training and attacks for each. Empty means the top-level `seed`."""
+    models: dict[Name, Model] = {}
+    """A catalogue of named recipes."""
+    train: Choices[Name] = []
+    """The recipes to train and attack. A guard comes from the first that suits its detector."""
+    attacks: Choices[Name] = ["pgd", "fgsm", "margin"]
+    """Built-in attacks, or entries of `own_attacks`."""
+    modes: Annotated[Choices[Mode], Field(min_length=1)] = ["untargeted", "targeted"]
+    """Each attack runs in those of the modes that it has."""
+    eps: Annotated[Choices[Annotated[Share, Field(gt=0)]], Field(min_length=1)] | None = None
+    """L-infinity budgets, for pixels in [0, 1]. Empty means 4/255; 0.2 on `digits` and `mnist`."""
+    images: Count = 256
+    """Test images to attack in each cell."""
+    shard_images: Annotated[Count, Field(multiple_of=CHUNK)] = 2048
+    """Images in one attack job, a multiple of 64. Results do not depend on it."""
+    detectors: Choices[Name] = ["tmm-o", "tmm-l", "tmm-la"]
+    """Built-in detectors, or entries of `own_detectors`."""
+    fpr: Annotated[Share, Field(gt=0, lt=1)] = 0.05
+    """The share of clean images that a detector may flag."""
+    window: Count = 20
+    """The number of a client's latest queries that a live monitor looks at."""
+    options: dict[Name, Options] = {}
+    """Options of attacks and detectors to change: `{pgd: {steps: 100}}`."""
+    own_attacks: dict[Name, AttackEntry] = {}
+    """A catalogue of your own attacks."""
+    own_detectors: dict[Name, DetectorEntry] = {}
+    """A catalogue of your own detectors."""

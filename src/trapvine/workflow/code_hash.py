@@ -1,0 +1,92 @@
+"""Hash the code that a job runs, so that editing it reruns that job and no other."""
+
+import ast
+import functools
+import sys
+from collections.abc import Iterable, Iterator
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+from trapvine.seeds import digest
+
+_PACKAGE_PARENT = Path(__file__).parents[2]
+# Settings reach a job by value, and plumbing changes no result.
+_UNTRACKED = ("config", "runtime", "workflow", "artifacts", "errors", "plugins", "weights")
+
+
+def code_hash(script: Path, references: Iterable[str] = ()) -> str:
+    """Hash `script`, the modules that `references` name, and the project code they import.
+
+    Project code is trapvine's, and modules in the working directory. Comments, docstrings and
+    layout do not count.
+    """
+    return _closure_hash(script, tuple(reference.partition(":")[0] for reference in references))
+
+
+def find_source(module: str, search: Iterable[Path | str] | None = None) -> Path | None:
+    """The file of `module`, found without importing it."""
+    folders = [str(folder) for folder in search or [*sys.path, _PACKAGE_PARENT, Path.cwd()]]
+    spec = None
+    for name in module.split("."):
+        if not (spec := PathFinder.find_spec(name, folders)):
+            return None
+        # Read off the spec's own list: a namespace package's would look for its parent.
+        locations = spec.submodule_search_locations
+        folders = list(getattr(locations, "_path", locations) or [])
+    return Path(spec.origin) if spec and spec.origin else None
+
+
+@functools.cache
+def _closure_hash(script: Path, modules: tuple[str, ...]) -> str:
+    hashes: dict[str, str] = {}
+    waiting: list[tuple[str, Path | None]] = [("", script)]
+    waiting += [(module, find_source(module)) for module in modules]
+    while waiting:
+        module, path = waiting.pop()
+        if path and path.suffix == ".py" and module not in hashes:
+            hashes[module], imports = _read(module, path)
+            waiting += [(name, _project_source(name)) for name in imports]
+    return digest(hashes)
+
+
+@functools.cache
+def _project_source(module: str) -> Path | None:
+    package, *rest = module.split(".")
+    if package != "trapvine":
+        return find_source(module, [Path.cwd()])
+    return find_source(module, [_PACKAGE_PARENT]) if rest and rest[0] not in _UNTRACKED else None
+
+
+@functools.cache
+def _read(module: str, path: Path) -> tuple[str, list[str]]:
+    tree = ast.parse(path.read_bytes(), path)
+    package = module.split(".")[: None if path.stem == "__init__" else -1]
+    imports = list(_imported(tree, package))
+    for node in ast.walk(tree):
+        if isinstance(body := getattr(node, "body", None), list):
+            body[:] = [line for line in body if not _is_docstring(line)]
+    # Not `ast.dump` or `ast.unparse`: their text differs between Python versions.
+    return digest([_describe(node) for node in ast.walk(tree)]), imports
+
+
+def _describe(node: ast.AST) -> list[object]:
+    fields = {
+        name: len(value) if isinstance(value, list) else isinstance(value, ast.AST) or repr(value)
+        for name, value in ast.iter_fields(node)
+        if value is not None and value != []
+    }
+    return [type(node).__name__, fields]
+
+
+def _imported(tree: ast.AST, package: list[str]) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            parents = package[: len(package) - node.level + 1] if node.level else []
+            base = ".".join(filter(None, [*parents, node.module]))
+            yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
+
+
+def _is_docstring(node: ast.AST) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)

@@ -1,0 +1,77 @@
+"""Expand the TMM settings into classifiers, their detectors and the cells of the attack matrix."""
+
+import itertools
+from typing import NamedTuple
+
+from trapvine.config.cells import Cell
+from trapvine.config.registry import UNDEFENDED
+from trapvine.config.study import Study
+
+
+class Subject(NamedTuple):
+    """One trained classifier."""
+
+    dataset: str
+    model: str
+    seed: int
+
+
+class Matrix:
+    def __init__(self, study: Study) -> None:
+        tmm, self._study = study.tmm, study
+        self.subjects = [
+            Subject(*parts)
+            for parts in itertools.product(tmm.datasets, tmm.train, study.seeds(tmm))
+        ]
+        self.detectors = {subject: self._detectors(subject) for subject in self.subjects}
+        # Each classifier's cells, by their folder names.
+        self.cells = {
+            subject: {cell_name(cell): cell for cell in self._cells(subject)}
+            for subject in self.subjects
+        }
+        starts = range(0, tmm.images, tmm.shard_images)
+        self.shards = [range(start, min(start + tmm.shard_images, tmm.images)) for start in starts]
+        # The classifier behind each (data set, detector) guard.
+        self.guards: dict[tuple[str, str], Subject] = {}
+        for subject in self.subjects:
+            for detector in self.defences(subject):
+                self.guards.setdefault((subject.dataset, detector), subject)
+
+    def defences(self, subject: Subject) -> list[str]:
+        return [name for name in self.detectors[subject] if name != UNDEFENDED]
+
+    def pictured_cells(self) -> list[tuple[Subject, str]]:
+        """One cell for each attack on each classifier of the first seed."""
+        chosen: dict[tuple[Subject, str], str] = {}
+        for subject in self.subjects:
+            if subject.seed == self.subjects[0].seed:
+                for name, cell in self.cells[subject].items():
+                    chosen.setdefault((subject, cell.attack), name)
+        return [(subject, name) for (subject, _), name in chosen.items()]
+
+    def _detectors(self, subject: Subject) -> list[str]:
+        kind = "trap" if self._study.recipe(subject.model, subject.dataset).trap else "plain"
+        names = dict.fromkeys([UNDEFENDED, *self._study.tmm.detectors])
+        suitable = [name for name in names if self._study.detector(name).models in (kind, "any")]
+        # A trap ring is itself a defence, and with no other detector TMM-L is what it amounts to.
+        return suitable or ["tmm-l"]
+
+    def _cells(self, subject: Subject) -> list[Cell]:
+        cells = []
+        for attack in self._study.tmm.attacks:
+            entry = self._study.attack(attack)
+            cells += [
+                Cell(**subject._asdict(), attack=attack, mode=mode, eps=eps, against=against)
+                for mode in self._study.tmm.modes
+                if mode in entry.modes
+                for eps in (self._study.budgets(subject.dataset) if entry.bounded else [None])
+                for against in (self.defences(subject) if entry.adaptive else [None])
+            ]
+        return cells
+
+
+def cell_name(cell: Cell) -> str:
+    """For example `pgd/targeted-eps0.2`, or `margin/untargeted-eps0.2-vs-tmm-o`."""
+    eps = "" if cell.eps is None else f"-eps{cell.eps:.10g}"
+    against = f"-vs-{cell.against}" if cell.against else ""
+    return f"{cell.attack}/{cell.mode}{eps}{against}"

@@ -1,0 +1,42 @@
+"""Where each artifact lives, as patterns below a study's folder."""
+
+RESULTS = "results"
+# The files themselves are in the folder of the same name.
+RECEIPT = "downloads/{dataset}.json"
+# Shared by all studies, and keyed by hash. No rule declares them, so Snakemake never deletes them.
+TRAINED = f"{RESULTS}/trained"
+CHECKPOINTS = f"{RESULTS}/checkpoints"
+
+DATASET = "data/{dataset}"
+POISONED = "poisoned/{dataset}/{poison}/seed{seed}"
+
+VCAE = "vcae/{dataset}/seed{seed}"
+AUTOENCODER = VCAE + "/autoencoders/{autoencoder}.safetensors"
+LATENTS = VCAE + "/{condition}/latents.safetensors"
+VINE = VCAE + "/{condition}/vine.json"
+ALIGNED_VINE = VCAE + "/{condition}/aligned_vine.json"
+GRID = VCAE + "/{condition}/grid.safetensors"
+SAMPLES = VCAE + "/{condition}/samples.safetensors"
+
+FINDING = "audit/{case}/finding.safetensors"
+RANKING = "audit/{case}/images.parquet"
+CLEANED = "audit/{case}/cleaned"
+
+_CLASSIFIER = "{dataset}/{model}/seed{seed}"
+CLASSIFIER = f"classifiers/{_CLASSIFIER}/model.safetensors"
+DETECTOR = f"classifiers/{_CLASSIFIER}/detectors/{{detector}}.safetensors"
+ATTACK = f"attacks/{_CLASSIFIER}/{{cell}}/shard{{shard}}.safetensors"
+CLEAN_SCORES = f"scores/{_CLASSIFIER}/clean.parquet"
+ATTACK_SCORES = f"scores/{_CLASSIFIER}/{{cell}}.parquet"
+GUARD = "guards/{dataset}/{detector}"
+
+TABLE = "tables/{table}.parquet"
+REPORT = "report.html"
+SUMMARY = "summary.txt"
+EXPORT = "export"
+
+# What an unnamed study puts directly under results/, which no study can be named after.
+TOP_LEVEL_NAMES = {
+    *("attacks", "audit", "checkpoints", "classifiers", "data", "guards", "logs", "poisoned"),
+    *("scores", "tables", "trained", "trials", "vcae", "readme.md", EXPORT, REPORT, SUMMARY),
+}

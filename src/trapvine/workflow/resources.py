@@ -1,0 +1,108 @@
+"""Estimate a job's memory and run time from its size. A retry gets twice as much."""
+
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from trapvine.config.classifier import ClassifierRecipe
+from trapvine.config.registry import AttackEntry
+from trapvine.config.vcae import AutoencoderRecipe, Vcae
+
+# Deliberately slow devices: multiply-adds a second, and the least time that a step takes.
+_GPU_SPEED, _CPU_SPEED, _STEP_SECONDS = 3e12, 1e10, 0.01
+_START_UP_MINUTES = 10
+TORCH_MB, NUMPY_MB = 3000, 500
+
+
+@dataclass(frozen=True)
+class Size:
+    """A data set's size. The default stands in until it has been prepared."""
+
+    images: int = 60_000
+    values: int = 3 * 32 * 32
+    pixels: int = 32 * 32
+
+    @classmethod
+    def of(cls, folder: Path) -> "Size":
+        if not (folder / "dataset.json").exists():
+            return cls()
+        about = json.loads((folder / "dataset.json").read_bytes())
+        return cls(about["images"], math.prod(about["shape"]), math.prod(about["shape"][1:]))
+
+    def megabytes(self, images: int | None = None) -> float:
+        return (self.images if images is None else images) * self.values / 1e6
+
+
+@dataclass(frozen=True)
+class Need:
+    memory_mb: float = TORCH_MB
+    multiply_adds: float = 0
+    steps: float = 0
+    gains_from_gpu: bool = False
+
+    def megabytes(self, attempt: int) -> int:
+        return math.ceil(self.memory_mb) * 2 ** (attempt - 1)
+
+    def minutes(self, attempt: int, on_gpu: bool, limit: int | None) -> int:
+        seconds = self.multiply_adds / (_GPU_SPEED if on_gpu else _CPU_SPEED)
+        estimate = _START_UP_MINUTES + math.ceil((seconds + self.steps * _STEP_SECONDS) / 60)
+        return int(min(estimate * 2 ** (attempt - 1), limit or math.inf))
+
+
+def for_images(size: Size, work_per_value: float = 100, copies: float = 1) -> Need:
+    """A CPU job that goes through a data set, and holds `copies` of its bytes."""
+    return Need(TORCH_MB + copies * size.megabytes(), work_per_value * size.images * size.values)
+
+
+def for_autoencoder(size: Size, recipe: AutoencoderRecipe) -> Need:
+    convolutional = recipe.architecture == "conv"
+    per_image = 2 * size.values * recipe.hidden * (recipe.hidden if convolutional else 1)
+    seen = size.images * recipe.epochs
+    memory = TORCH_MB + size.megabytes()
+    return Need(memory, 3 * per_image * seen, seen / recipe.batch_size, convolutional)
+
+
+def for_vine(settings: Vcae) -> Need:
+    pairs = math.comb(settings.autoencoder.latent, 2)
+    return Need(
+        2 * NUMPY_MB,
+        pairs * settings.latents_per_class * (1e7 if settings.families == "tll" else 1e9),
+    )
+
+
+def for_grid(settings: Vcae) -> Need:
+    points = (settings.grid_points or 0) ** settings.autoencoder.latent
+    return Need(
+        NUMPY_MB + settings.grid_memory_mb, points * (1e3 if settings.families == "tll" else 3e4)
+    )
+
+
+def for_training(size: Size, recipe: ClassifierRecipe) -> Need:
+    seen = size.images * recipe.epochs
+    memory = TORCH_MB + size.megabytes()
+    return Need(memory, 3 * _pass_cost(size, recipe) * seen, seen / recipe.batch_size, seen > 0)
+
+
+def for_attack(size: Size, recipe: ClassifierRecipe, entry: AttackEntry, images: int) -> Need:
+    # An attack's work is about the product of its whole-number options: steps, classes, restarts.
+    passes = 3 * math.prod(
+        value for value in entry.options.values() if type(value) is int and value
+    )
+    memory = TORCH_MB + 16 * size.megabytes(images)
+    return Need(memory, passes * images * _pass_cost(size, recipe), passes * images / 64, True)
+
+
+def for_scoring(size: Size, recipe: ClassifierRecipe, held: int = 0) -> Need:
+    memory = TORCH_MB + 8 * size.megabytes(held)
+    return Need(memory, 10 * size.images * _pass_cost(size, recipe), gains_from_gpu=True)
+
+
+def _pass_cost(size: Size, recipe: ClassifierRecipe) -> float:
+    """Multiply-adds in one forward pass."""
+    if recipe.architecture == "small":
+        return size.pixels * 25 * recipe.width**2
+    if recipe.architecture.startswith("wrn-"):
+        _, depth, width = recipe.architecture.split("-")
+        return size.pixels * 9 * (int(depth) - 4) * (16 * int(width)) ** 2
+    return size.pixels * 1e5  # about a ResNet-50

@@ -1,0 +1,34 @@
+from pathlib import Path
+
+from trapvine import artifacts
+from trapvine.attacks.runner import Runner
+from trapvine.classifiers.classifier import Classifier
+from trapvine.config.cells import Cell
+from trapvine.config.registry import AttackEntry
+from trapvine.data.dataset import Dataset
+from trapvine.detectors.detector import load_detector
+from trapvine.runtime.job import Job, run
+
+
+def main(
+    job: Job,
+    data: Path,
+    model: Path,
+    detector: Path | None,
+    cell: Cell,
+    entry: AttackEntry,
+    start: int,
+    stop: int,
+    out: Path,
+) -> None:
+    classifier = Classifier.load(model, job.device)
+    runner = Runner(
+        cell, entry, classifier, load_detector(detector, classifier) if detector else None
+    )
+    with job.resumable() as checkpoint:
+        attacked = runner.run(Dataset.open(data), start, stop, checkpoint)
+        artifacts.write_arrays(out, attacked, cell=cell.model_dump())
+
+
+if __name__ == "__main__":
+    run(main)

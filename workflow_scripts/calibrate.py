@@ -1,0 +1,27 @@
+from pathlib import Path
+
+from trapvine.classifiers.classifier import Classifier
+from trapvine.config.registry import DetectorEntry
+from trapvine.data.dataset import Dataset
+from trapvine.detectors.calibration import calibrate
+from trapvine.detectors.detector import make_detector
+from trapvine.runtime.job import Job, run
+
+
+def main(
+    job: Job,
+    data: Path,
+    model: Path,
+    name: str,
+    entry: DetectorEntry,
+    fpr: float,
+    seed: int,
+    out: Path,
+) -> None:
+    detector = make_detector(name, entry, Classifier.load(model, job.device))
+    calibrate(detector, Dataset.open(data), fpr, seed)
+    detector.save(out)
+
+
+if __name__ == "__main__":
+    run(main)

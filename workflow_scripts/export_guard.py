@@ -1,0 +1,21 @@
+from pathlib import Path
+
+from trapvine.deploy.export import export_guard
+from trapvine.runtime.job import run
+
+
+def main(
+    model: Path,
+    detector: Path,
+    clean: Path,
+    attacked: list[Path],
+    budgets: list[float],
+    fpr: float,
+    window: int,
+    out: Path,
+) -> None:
+    export_guard(model, detector, clean, attacked, budgets, fpr, window, out)
+
+
+if __name__ == "__main__":
+    run(main)

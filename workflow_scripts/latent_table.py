@@ -1,0 +1,18 @@
+from pathlib import Path
+
+from trapvine import artifacts
+from trapvine.runtime.job import run
+from trapvine.vcae.table import latent_table
+
+
+def main(grids: list[Path], samples: list[Path], out: Path) -> None:
+    rows = [
+        artifacts.read_header(grid)["measures"]
+        | {"trigger_brightness": artifacts.read_arrays(decoded)["trigger_brightness"].item()}
+        for grid, decoded in zip(grids, samples, strict=True)
+    ]
+    artifacts.write_table(out, latent_table(rows))
+
+
+if __name__ == "__main__":
+    run(main)

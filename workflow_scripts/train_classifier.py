@@ -1,0 +1,21 @@
+from pathlib import Path
+
+from trapvine.classifiers.training import train_classifier
+from trapvine.config.classifier import ClassifierRecipe
+from trapvine.data.dataset import Dataset
+from trapvine.runtime.job import Job, run
+
+
+def main(job: Job, data: Path, recipe: ClassifierRecipe, seed: int, out: Path) -> None:
+    dataset = Dataset.open(data)
+    images, labels, rows = dataset.images, dataset.labels, dataset.split("train")
+    job.train_once(
+        out,
+        lambda checkpoint: train_classifier(
+            images, labels, dataset.classes, recipe, seed, job.device, checkpoint, rows
+        ),
+    )
+
+
+if __name__ == "__main__":
+    run(main)
