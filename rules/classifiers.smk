@@ -44,6 +44,7 @@ rule calibrate:
             lambda w: {
                 "name": w.detector,
                 "entry": study.detector(w.detector),
+                "eps": study.fitting_eps(w.detector, w.dataset),
                 "fpr": study.tmm.fpr,
                 "seed": int(w.seed),
                 "code": code_behind(w, [w.detector]),

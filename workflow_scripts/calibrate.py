@@ -14,11 +14,13 @@ def main(
     model: Path,
     name: str,
     entry: DetectorEntry,
+    eps: float,
     fpr: float,
     seed: int,
     out: Path,
 ) -> None:
     detector = make_detector(name, entry, Classifier.load(model, job.device))
+    detector.eps = eps
     calibrate(detector, Dataset.open(data), fpr, seed)
     detector.save(out)
 

@@ -47,6 +47,10 @@ class Study(Settings):
     def budgets(self, dataset: str) -> list[float]:
         return self.tmm.eps or [BUILT_IN[dataset].eps if dataset in BUILT_IN else USUAL_EPS]
 
+    def fitting_eps(self, detector: str, dataset: str) -> float:
+        """The first budget, for a detector with an `eps` option. Others need no rerun for it."""
+        return self.budgets(dataset)[0] if "eps" in self.detector(detector).options else 0.0
+
     def recipe(self, model: str, dataset: str) -> ClassifierRecipe:
         settings = self.tmm.models[model].model_dump()
         settings = merged(settings, settings.pop("per_dataset").get(dataset, {}))

@@ -34,6 +34,8 @@ class Detector:
     def __init__(self, name: str, entry: DetectorEntry, model: Classifier) -> None:
         self.name, self.entry, self.model = name, entry, model
         self.options: dict[str, Any] = entry.options
+        # The study's first budget, set before `fit` on a detector that has an `eps` option.
+        self.eps = 0.0
         # What `fit` learnt. It is stored with the detector.
         self.state: dict[str, Tensor] = {}
         # Calibration fills in those that `fit` leaves open.
