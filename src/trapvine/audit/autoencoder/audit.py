@@ -29,7 +29,7 @@ def audit_autoencoder(
     outputs = model.reconstruct(trusted)
     _check_reconstructions(trusted, outputs)
     background = Background.fit(trusted, live_pixels(trusted, outputs))
-    outputs = outputs.clip(0, 1)
+    outputs = np.where(background.live, outputs.clip(0, 1), trusted)
     residuals = outputs - trusted
 
     samples = evidence.vine_samples(model, trusted, outputs, derive_seed(seed, "vine"))

@@ -24,8 +24,8 @@ def principal_axes(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray
 
 
 def live_pixels(images: np.ndarray, reconstructions: np.ndarray) -> np.ndarray:
-    """False where an output ReLU has died: it gives exactly 0 though the images are lit."""
-    silent = reconstructions == 0
+    """False where an output has died, as ReLUs do: it stays black though the images are lit."""
+    silent = np.abs(reconstructions) < 1e-3
     missed = (images * silent).mean(0)
     given = reconstructions.mean(0).clip(0)
     return missed <= np.minimum(given / 4, silent.mean(0) / 10) + 0.003

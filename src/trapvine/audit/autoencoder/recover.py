@@ -78,10 +78,11 @@ def score_classes(
 ) -> tuple[np.ndarray, list[int]]:
     """How much of the trigger each class's reconstructions gain, and the classes to name.
 
-    The unit is the brightness of the trigger's strongest pixel.
+    A score is the root mean square change in the trigger's pixels, on their scale of 0 to 1.
     """
     template = background.foreign(change)
-    unit = np.abs(change).max() / max(np.vdot(template, change), 1e-12)
+    size = np.linalg.norm(change) / max(np.count_nonzero(change), 1) ** 0.5
+    unit = size / max(np.vdot(template, change), 1e-12)
     gains = np.tensordot(residuals, template, 3) * unit
     counts = np.bincount(labels, minlength=class_count).clip(1)
     scores = np.bincount(labels, gains, class_count) / counts

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy import stats
+from scipy import ndimage, stats
 
 _RUNNERS_UP = 20
 # The smallest window gets this share of the error rate, and the larger ones the rest.
@@ -79,6 +79,8 @@ def scan_frequencies(picture: np.ndarray) -> Peak:
     down, across = np.fft.fftfreq(picture.shape[1])[:, None], np.fft.rfftfreq(picture.shape[2])
     # Strided convolutions leave lattices with periods of two and four pixels.
     lattice = (4 * down % 1 == 0) & (4 * across % 1 == 0)
+    # The image's outline modulates them, which spills into the cells around.
+    heights -= ndimage.maximum_filter(heights * lattice, 3, mode=("wrap", "nearest"))
     mirrored = (down < 0) & (2 * across % 1 == 0)
     shading = np.maximum(np.abs(down), across) < _SLOWEST_STRIPES
     heights[lattice | mirrored | shading] = -np.inf

@@ -2,9 +2,6 @@
 
 import json
 import math
-import pkgutil
-import runpy
-import sys
 from pathlib import Path
 
 import safetensors
@@ -13,6 +10,7 @@ from torch import Tensor, nn
 
 from trapvine.artifacts import HEADER_KEY
 from trapvine.errors import TrapvineError
+from trapvine.plugins import resolve
 from trapvine.vcae.autoencoder import Autoencoder, Shape
 
 BUILT_IN = ("linear", "mlp", "conv")
@@ -54,23 +52,14 @@ def _own_architecture(metadata: dict[str, str] | None) -> str | None:
 
 
 def _users_own(architecture: str) -> nn.Module:
-    source, _, function = architecture.rpartition(":")
-    if not source:
+    if ":" not in architecture:
         raise TrapvineError(f"Unknown architecture {architecture!r}. Use {_CHOICES}.")
-    # Last, so that no file in the working directory can stand in for an installed module.
-    sys.path.append(str(Path.cwd()))
     try:
-        if source.endswith(".py"):
-            network = runpy.run_path(source)[function]()
-        else:
-            network = pkgutil.resolve_name(architecture)()
-    except Exception as error:
+        network = resolve(architecture)()
+    except TypeError as error:
         raise TrapvineError(
-            f"Could not build the architecture {architecture}: {error!r}. It must name a "
-            "function without arguments, in an importable module or a .py file."
+            f"Could not call {architecture}: {error}. It must be a function without arguments."
         ) from error
-    finally:
-        sys.path.pop()
     if not isinstance(network, nn.Module):
         raise TrapvineError(
             f"{architecture} returned a {type(network).__name__}. It must return a torch.nn.Module."
