@@ -18,8 +18,10 @@ class Candidate:
     thresholds: dict[float, float]
     # Where the trigger lies (HW, bool).
     region: np.ndarray
-    # Whether hits repeat the pixels of `region` exactly.
-    exact: bool = False
+    # Whether it is a stamp, whose pixels are all of `region`.
+    opaque: bool = False
+    # Whether it stands out further than anything that was seen in clean images.
+    blatant: bool = False
 
     def mirrored(self, thresholds: dict[float, float]) -> "Candidate":
         """The candidate whose hits lie below `thresholds`."""

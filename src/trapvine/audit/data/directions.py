@@ -23,6 +23,7 @@ _CANDIDATES_PER_SEARCH = 3
 _TAIL_WEIGHT = 0.2
 _MIRROR_WEIGHT = 0.1
 _LARGEST_PATCH = 0.25
+_BLATANT_GAP = 2
 
 
 def find_directions(pool: Pool, seed: int) -> dict[str, list[Candidate]]:
@@ -114,7 +115,7 @@ def _best_separated(found: list[Projection]) -> Iterator[Projection]:
 def _region(weights: Tensor, view: tuple[slice, slice], size: tuple[int, ...]) -> np.ndarray:
     """Where `weights` are concentrated; the whole image if they are not."""
     energy = functional.avg_pool2d(weights.square().sum(0)[None, None], 3, 1, 1)
-    heavy = (energy > energy.max() / 10).float()
+    heavy = (energy >= energy.max() / 10).float()
     region = np.full(size, heavy.mean() > _LARGEST_PATCH and heavy.sum() > (_WINDOW + 2) ** 2)
     if not region.any():
         region[view] = functional.interpolate(heavy, region[view].shape)[0, 0].numpy()
@@ -132,6 +133,8 @@ def _both_ways(
 
     weight = (2 * found.gap) ** 2
     thresholds = tail_thresholds(found.scores, _TAIL_WEIGHT) | {found.cut: weight}
-    candidate = Candidate(score, found.scores, thresholds, region)
+    candidate = Candidate(
+        score, found.scores, thresholds, region, blatant=found.gap >= _BLATANT_GAP
+    )
     # Where most images carry the trigger, the cluster that stands apart is the clean one.
     return [candidate, candidate.mirrored({found.cut: _MIRROR_WEIGHT * weight})]

@@ -3,9 +3,11 @@
 import numpy as np
 import torch
 from scipy.cluster.hierarchy import DisjointSet
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from trapvine.audit.data.pool import Pool, in_batches, shrink
+from trapvine.audit.data.pool import Pool, shrink
 
 _SIDE = 8
 _DIMENSIONS = 48
@@ -16,20 +18,21 @@ _COPY_SIMILARITY = 0.995
 _LARGEST_SCENE = 30
 
 
-def find_scenes(pool: Pool) -> np.ndarray:
-    """A number for each image, shared within its declared group and with its lookalikes."""
-    first, second, similarity = _nearest_pairs(in_batches(_thumbnails, pool.images))
+def find_scenes(pool: Pool, thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Two numbers for each image: its scene, and its family of almost exact copies.
+
+    A scene joins declared groups of one set that look alike. A family may span both sets.
+    """
+    first, second, similarity = _nearest_pairs(torch.from_numpy(thumbnails))
     same_class = pool.labels[first] == pool.labels[second]
     first, second, similarity = first[same_class], second[same_class], similarity[same_class]
     crosses = pool.trusted[first] != pool.trusted[second]
     # Independent lookalikes often lie in different sets; frames of one scene never do. Link down
     # to the similarity at which pairs cross half as often as independent ones would.
     share = np.bincount(pool.labels, pool.trusted) / np.bincount(pool.labels).clip(1)
-    surplus = (share * (1 - share))[pool.labels[first]] - (
-        crosses & (similarity < _COPY_SIMILARITY)
-    )
-    linked = np.arange(len(first)) < np.append(0, surplus.cumsum()).argmax()
     copies = similarity >= _COPY_SIMILARITY
+    surplus = (share * (1 - share))[pool.labels[first]] - (crosses & ~copies)
+    linked = np.arange(len(first)) < np.append(0, surplus.cumsum()).argmax()
     chosen = (linked | copies) & ~crosses
 
     scenes = DisjointSet(pool.groups.tolist())
@@ -37,10 +40,13 @@ def find_scenes(pool: Pool) -> np.ndarray:
     for one, other, is_copy in zip(*(column[chosen].tolist() for column in pairs), strict=True):
         if is_copy or scenes.subset_size(one) + scenes.subset_size(other) <= _LARGEST_SCENE:
             scenes.merge(one, other)
-    return np.array([scenes[group] for group in pool.groups.tolist()])
+    graph = coo_array((copies[copies], (first[copies], second[copies])), (len(thumbnails),) * 2)
+    _, families = connected_components(graph, directed=False)
+    return np.array([scenes[group] for group in pool.groups.tolist()]), families
 
 
-def _thumbnails(images: np.ndarray) -> Tensor:
+def make_thumbnails(images: np.ndarray) -> Tensor:
+    """Unit vectors, whose products say how alike two images look."""
     # Clipped, so that a bright trigger cannot make dark images look alike.
     pixels = shrink(images, _SIDE).flatten(1).sqrt()
     pixels -= pixels.mean(1, keepdim=True)

@@ -59,6 +59,8 @@ def _require_comparable(samples: dict[str, Sample], class_count: int) -> None:
     for name, sample in samples.items():
         if sample.images.ndim != 4 or sample.images.dtype != np.uint8:
             raise TrapvineError(f"The {name} images must be uint8, with the axes NCHW.")
+        if sample.images.shape[1] not in (1, 3):
+            raise TrapvineError(f"The {name} images must have 1 or 3 channels, on axis 1.")
         if not len(sample.images) == len(sample.labels) == len(sample.groups):
             raise TrapvineError(f"The {name} set needs one label and one group for each image.")
         if not np.isin(sample.labels, range(class_count)).all():

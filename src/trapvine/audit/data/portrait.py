@@ -19,7 +19,7 @@ def picture(pool: Pool, outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
     """
     region, hits = outcome.candidate.region, outcome.hits
     carriers = _mean(pool.images, hits)
-    if outcome.candidate.exact:
+    if outcome.candidate.opaque:
         return carriers * region, region
     # Kept labels say what the carriers looked like before. Flipped ones do not, and fit worse.
     labels, counts = np.unique(pool.labels[hits], return_counts=True)

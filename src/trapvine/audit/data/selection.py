@@ -11,7 +11,7 @@ _MOST_TRIGGERS = 5
 _CLEAR = 0.01
 # Several searches often see one trigger. Near a tie, the first of these describes it best.
 _BONUS = {"stamp": 1.1, "global": 1.05, "local": 1.0, "periodic": 1.0, "vine": 0.5}
-# A trigger that is no exact copy is faint in some images, so this share of clean ones goes too.
+# A translucent trigger is faint in some images, so this share of clean ones goes too.
 _CLEAN_SHARE_DROPPED = 0.01
 
 
@@ -51,7 +51,7 @@ def _most_telling(outcomes: dict[str, Outcome]) -> Outcome:
 
 
 def _drop_threshold(pool: Pool, trigger: Outcome) -> float:
-    if trigger.candidate.exact:
+    if trigger.candidate.opaque:
         return trigger.threshold
     clean = trigger.candidate.pool_scores[pool.trusted]
     return min(trigger.threshold, float(np.quantile(clean, 1 - _CLEAN_SHARE_DROPPED)))

@@ -1,9 +1,16 @@
 """Find opaque patches: pixel values that many different images share at one spot."""
 
+import zlib
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+
 import numpy as np
+import torch
+from torch import Tensor
 
 from trapvine.audit.data.candidate import Candidate, is_repeat
-from trapvine.audit.data.pool import Pool
+from trapvine.audit.data.pool import Pool, Sample, in_batches
 from trapvine.audit.data.template import grow
 
 _FEWEST_COPIES = 4
@@ -11,9 +18,12 @@ _FEWEST_COPIES = 4
 _SHARP_STEP = 24
 # How many times more common than one pixel away the content of a window must be.
 _LEAST_EXCESS = 3
-_MOST_CANDIDATES = 16
+_MOST_SEEDS = 12
 _SAME_STAMP = 0.9
 _MOST_WINDOWS = 200
+_COARSE_BITS, _TOLERANCE = 0b1100_0000, 32
+# The brightness that JPEG keeps at full resolution, by the number of channels.
+_LUMA = {1: [1.0], 3: [0.299, 0.587, 0.114]}
 _KEYS_PER_STRIP = 2**24
 # Rows of keys that a window's count, and those of its neighbours, depend on.
 _MARGIN = 4
@@ -21,32 +31,50 @@ _MIXER = np.uint32(0x9E3779B1)
 
 
 def find_stamps(pool: Pool) -> list[Candidate]:
-    # Copies of a whole image share every window.
-    distinct = np.sort(
-        list({hash(image.tobytes()): n for n, image in enumerate(pool.images)}.values())
-    )
-    windows = [window for side in (1, 2, 3) for window in _odd_windows(pool.images, distinct, side)]
-    windows.sort(key=lambda window: -window[0])
-    candidates: list[Candidate] = []
-    seen: list[np.ndarray] = []
-    found: list[np.ndarray] = []
-    for _, side, row, column, key in windows[:_MOST_WINDOWS]:
-        top, left = max(row - 1, 0), max(column - 1, 0)
-        around = pool.images[:, :, top : row + side + 1, left : column + side + 1]
-        carriers = _corner_keys(around, side)[row - top, column - left] == key
-        if is_repeat(carriers, seen, _SAME_STAMP):
-            continue
-        seen.append(carriers)
-        window = np.zeros(pool.images.shape[2:], bool)
-        window[row : row + side, column : column + side] = True
-        candidate = grow(pool, carriers, window)
+    """Exact stamps, and then those that compression has left only roughly alike in brightness."""
+    exact = (grow(pool, *seed, 0) for seed in _seeds(pool.images, (1, 2, 3)))
+    grey = _brightness(pool)
+    rough = (grow(grey, *seed, _TOLERANCE) for seed in _seeds(grey.images & _COARSE_BITS, (3,)))
+    candidates, found = [], list[np.ndarray]()
+    for candidate in chain(exact, map(_taking_colour, rough)):
         hits = candidate.pool_scores > next(iter(candidate.thresholds))
         if not is_repeat(hits, found, _SAME_STAMP):
             found.append(hits)
             candidates.append(candidate)
-        if len(seen) == _MOST_CANDIDATES:
-            break
     return candidates
+
+
+def _brightness(sample: Sample) -> Sample:
+    def convert(images: np.ndarray) -> Tensor:
+        luma = torch.tensor(_LUMA[images.shape[1]])[:, None, None]
+        return (torch.tensor(images) * luma).sum(1, keepdim=True).round().byte()
+
+    return replace(sample, images=in_batches(convert, sample.images).numpy())
+
+
+def _taking_colour(on_grey: Candidate) -> Candidate:
+    return replace(on_grey, score=lambda sample: on_grey.score(_brightness(sample)))
+
+
+def _seeds(images: np.ndarray, sides: tuple[int, ...]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The carriers (bool) and the place (HW, bool) of the oddest repeated windows."""
+    # Copies of a whole image share every window.
+    distinct = np.sort(
+        list({zlib.crc32(image.tobytes()): n for n, image in enumerate(images)}.values())
+    )
+    windows = [window for side in sides for window in _odd_windows(images, distinct, side)]
+    seen: list[np.ndarray] = []
+    for _, side, row, column, key in sorted(windows, reverse=True)[:_MOST_WINDOWS]:
+        top, left = max(row - 1, 0), max(column - 1, 0)
+        around = images[:, :, top : row + side + 1, left : column + side + 1]
+        carriers = _corner_keys(around, side)[row - top, column - left] == key
+        if not is_repeat(carriers, seen, _SAME_STAMP):
+            seen.append(carriers)
+            window = np.zeros(images.shape[2:], bool)
+            window[row : row + side, column : column + side] = True
+            yield carriers, window
+        if len(seen) == _MOST_SEEDS:
+            return
 
 
 def _corner_keys(images: np.ndarray, side: int) -> np.ndarray:

@@ -5,62 +5,62 @@ import torch
 from scipy import ndimage
 
 from trapvine.audit.data.candidate import Candidate
-from trapvine.audit.data.pool import Pool, Sample, in_batches
+from trapvine.audit.data.pool import Sample, in_batches
 
-# The weight of a stamp that is eight times as common as its shifted copies. Natural ones get less.
-BLATANT_WEIGHT = 8**2
+# How many times more common than its shifted copies a blatant stamp is.
+_BLATANT_EXCESS = 8
 _IMAGES_TO_COMPARE = 2000
-_PIXELS_TO_COMPARE = 2**25
+_PIXELS_TO_COMPARE = 2**24
 _RARE = 0.1
 _SHIFTS = ((0, 1), (0, -1), (1, 0), (-1, 0))
 
 
-def grow(pool: Pool, carriers: np.ndarray, window: np.ndarray) -> Candidate:
-    """`carriers` (bool) are the images that share the content of `window` (HW, bool)."""
-    template, shared, chance = _shared_pixels(pool.images, carriers, window)
+def grow(pool: Sample, carriers: np.ndarray, window: np.ndarray, tolerance: int) -> Candidate:
+    """`carriers` share the content of `window`. Pixels within `tolerance` count as the same."""
+    template, shared, chance = _shared_pixels(pool.images, carriers, window, tolerance)
     # A window across the stamp's edge brings in background, which other carriers will not have.
     rare = shared & (chance < _RARE)
-    mask = rare if 2 * rare.sum() >= shared.sum() > window.sum() else shared
+    mask = rare if not tolerance and 2 * rare.sum() >= shared.sum() > window.sum() else shared
     ring = ndimage.binary_dilation(mask) & ~mask
     _, (rows, columns) = ndimage.distance_transform_edt(~mask, return_indices=True)
     continued = template[:, rows[ring], columns[ring]]
 
     def score(sample: Sample, shift: tuple[int, int] = (0, 0)) -> np.ndarray:
-        """Below 0 by the distance from the stamp; for an exact match, the share with an edge."""
-        inside, around = (
-            [
-                (at + step) % size
-                for at, step, size in zip(part.nonzero(), shift, mask.shape, strict=True)
-            ]
-            for part in (mask, ring)
-        )
+        """Below 0 by the distance from the stamp; for a match, the share of it with an edge."""
+        inside, around = (((np.argwhere(part) + shift) % mask.shape).T for part in (mask, ring))
 
         def score_batch(images: np.ndarray) -> torch.Tensor:
-            distance = np.abs(images[..., *inside].astype(np.int16) - template[:, mask]).mean(
-                (1, 2)
-            )
+            distance = _difference(images[..., *inside], template[:, mask]).mean(axis=1)
             # A white sky holds a white square too, but no edge around it.
-            edge = (images[..., *around] != continued).any(axis=1).sum(axis=1) + 1
-            return torch.from_numpy(np.where(distance, -distance / 255, edge / (ring.sum() + 1)))
+            edges = (_difference(images[..., *around], continued) > tolerance / 2).sum(axis=1)
+            edged = (edges + 1) / (ring.sum() + 1)
+            return torch.from_numpy(np.where(distance > tolerance / 2, -distance / 255, edged))
 
         return in_batches(score_batch, sample.images).numpy()
 
     scores = score(pool)
     threshold = float(np.median(scores[carriers]).clip(0) / 2)
     by_chance = np.median([(score(pool, shift) > threshold).sum() for shift in _SHIFTS])
-    weight = ((scores > threshold).sum() / (by_chance + 3)) ** 2
-    return Candidate(score, scores, {threshold: weight}, ndimage.binary_fill_holes(shared), True)
+    excess = (scores > threshold).sum() / (by_chance + 3)
+    region = ndimage.binary_fill_holes(shared)
+    blatant = excess >= _BLATANT_EXCESS
+    return Candidate(score, scores, {threshold: excess**2}, region, opaque=True, blatant=blatant)
+
+
+def _difference(images: np.ndarray, template: np.ndarray) -> np.ndarray:
+    """The largest over the channels."""
+    return (np.maximum(images, template) - np.minimum(images, template)).max(axis=1)
 
 
 def _shared_pixels(
-    images: np.ndarray, carriers: np.ndarray, window: np.ndarray
+    images: np.ndarray, carriers: np.ndarray, window: np.ndarray, tolerance: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The carriers' median, the pixels by `window` where they all match it, and how others do."""
     count = min(_IMAGES_TO_COMPARE, _PIXELS_TO_COMPARE // images[0].size)
     examples, others = (images[np.flatnonzero(part)[:count]] for part in (carriers, ~carriers))
     template = np.sort(examples, axis=0)[len(examples) // 2]
-    agrees = (examples == template).all(axis=1)
-    chance = ((others == template).all(axis=1).sum(axis=0) + 1) / (len(others) + 1)
+    agrees = _difference(examples, template) <= tolerance
+    chance = ((_difference(others, template) <= tolerance).sum(axis=0) + 1) / (len(others) + 1)
 
     def spread(agreed: np.ndarray) -> np.ndarray:
         allowed = agreed & (chance < 0.5) | window

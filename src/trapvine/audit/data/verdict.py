@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from trapvine.audit.data.candidate import Candidate
-from trapvine.audit.data.duplicates import find_scenes
-from trapvine.audit.data.pool import Pool
+from trapvine.audit.data.duplicates import find_scenes, make_thumbnails
+from trapvine.audit.data.pool import Pool, in_batches
 from trapvine.audit.data.significance import Units
-from trapvine.audit.data.template import BLATANT_WEIGHT
 
-# With fewer trusted scenes than this, a class cannot show by itself that a stamp is foreign.
+# With fewer trusted scenes than this, a class cannot show by itself that a trigger is foreign.
 _THIN_CLASS = 20
 # Weight that no candidate gets. Where all look natural, they then need stronger evidence, which
 # leaves a margin for the near-duplicates that `find_scenes` misses.
@@ -36,7 +35,9 @@ class Outcome:
 
 class Judge:
     def __init__(self, pool: Pool) -> None:
-        groupings = (pool.groups, find_scenes(pool))
+        self._thumbnails = in_batches(make_thumbnails, pool.images).numpy()
+        scenes, self._families = find_scenes(pool, self._thumbnails)
+        groupings = (pool.groups, scenes)
         self._by_class = [Units.gather(g, pool.labels, pool.trusted) for g in groupings]
         self._together = [Units.gather(g, 0 * pool.labels, pool.trusted) for g in groupings]
         labels, trusted = np.divmod(self._by_class[1].cells, 2)
@@ -50,17 +51,24 @@ class Judge:
         outcomes = []
         for candidate in candidates:
             for threshold, weight in candidate.thresholds.items():
-                blatant = candidate.exact and weight >= BLATANT_WEIGHT
-                log_p = self._log_p(candidate.pool_scores > threshold, counted, blatant)
+                log_p = self._log_p(candidate.pool_scores > threshold, counted, candidate.blatant)
                 penalty = np.log(total / weight) if weight else np.inf
                 outcomes.append(Outcome(candidate, threshold, log_p, log_p + penalty))
         return min(outcomes, key=lambda outcome: outcome.corrected_log_p)
 
     def _log_p(self, hits: np.ndarray, counted: np.ndarray, blatant: bool) -> float:
         # The test on declared groups is exact, and taking the larger p keeps it valid.
-        within = max(units.log_p(hits, counted) for units in self._by_class)
-        if not (blatant and self._in_thin_class.any()):
+        declared, scenes = self._by_class
+        # Noise on a copy can pass for a faint trigger, so a copy that is no hit clears its family.
+        firm = hits if blatant else ~np.isin(self._families, self._families[~hits])
+        within = max(declared.log_p(hits, counted), scenes.log_p(firm, counted))
+        if not (blatant and self._in_thin_class.any() and self._are_varied(hits)):
             return within
         counted = counted & (self._in_thin_class | self._trusted)
         across = max(units.log_p(hits, counted) for units in self._together)
         return min(within, across) + np.log(2)
+
+    def _are_varied(self, hits: np.ndarray) -> bool:
+        """A trigger lies on many different pictures. A class's own look does not."""
+        spread = self._thumbnails[hits].var(axis=0).sum() if hits.any() else 0
+        return bool(spread > self._thumbnails.var(axis=0).sum() / 2)
