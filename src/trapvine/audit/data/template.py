@@ -11,7 +11,8 @@ from trapvine.audit.data.pool import Sample, in_batches
 _BLATANT_EXCESS = 8
 _IMAGES_TO_COMPARE = 2000
 _PIXELS_TO_COMPARE = 2**24
-_RARE = 0.1
+# Shares of the other images that match a pixel of the stamp.
+_RARE, _COMMON = 0.1, 0.5
 _SHIFTS = ((0, 1), (0, -1), (1, 0), (-1, 0))
 
 
@@ -42,7 +43,8 @@ def grow(pool: Sample, carriers: np.ndarray, window: np.ndarray, tolerance: int)
     threshold = float(np.median(scores[carriers]).clip(0) / 2)
     by_chance = np.median([(score(pool, shift) > threshold).sum() for shift in _SHIFTS])
     excess = (scores > threshold).sum() / (by_chance + 3)
-    region = ndimage.binary_fill_holes(shared)
+    visible = shared & (chance < _COMMON)
+    region = ndimage.binary_fill_holes(visible if visible.any() else shared)
     blatant = excess >= _BLATANT_EXCESS
     return Candidate(score, scores, {threshold: excess**2}, region, opaque=True, blatant=blatant)
 
@@ -63,7 +65,7 @@ def _shared_pixels(
     chance = ((_difference(others, template) <= tolerance).sum(axis=0) + 1) / (len(others) + 1)
 
     def spread(agreed: np.ndarray) -> np.ndarray:
-        allowed = agreed & (chance < 0.5) | window
+        allowed = agreed & (chance < _COMMON) | window
         return ndimage.binary_propagation(window, np.ones((3, 3)), allowed)
 
     # Some carriers have the window's content by chance. They miss most of the rare pixels.
