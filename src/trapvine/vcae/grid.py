@@ -60,7 +60,7 @@ def evaluate_grid(
 
     def work(worker: int) -> _Sums:
         sums = _Sums(vine.dim, points)
-        densities = [BlockDensity(each, axis, order) for each in edges]
+        densities = [BlockDensity(each, axis, order, block_points) for each in edges]
         for block in itertools.islice(
             _blocks(vine.dim, points, block_points), worker, None, threads
         ):
@@ -115,7 +115,8 @@ def _blocks(dimensions: int, points: int, limit: int) -> Iterator[Block]:
     axes: list[list[slice]] = []
     for _ in range(dimensions):
         step = max(1, min(points, limit))
-        axes.insert(0, [slice(start, start + step) for start in range(0, points, step)])
+        starts = range(0, points, step)
+        axes.insert(0, [slice(start, min(start + step, points)) for start in starts])
         limit //= points
     return itertools.product(*axes)
 
