@@ -2,6 +2,15 @@ import pytest
 import torch
 from workflow_support import snakemake, write_config
 
+from trapvine.classifiers.training import train_classifier
+from trapvine.config.classifier import ClassifierRecipe
+from trapvine.config.data import DataSource
+from trapvine.config.registry import DETECTORS
+from trapvine.data.dataset import Dataset
+from trapvine.data.prepare import prepare
+from trapvine.detectors.calibration import calibrate
+from trapvine.detectors.detector import make_detector
+
 torch.set_num_threads(1)
 
 
@@ -12,3 +21,25 @@ def tiny_run(tmp_path_factory):
     write_config(folder)
     (folder / "terminal.txt").write_text(snakemake(folder))
     return folder
+
+
+@pytest.fixture(scope="session")
+def digits(tmp_path_factory):
+    """3,000 real digits at 14x14."""
+    folder = tmp_path_factory.mktemp("digits") / "data"
+    prepare("digits", DataSource(limit=3000, size=14), None, 0, folder)
+    return Dataset.open(folder)
+
+
+@pytest.fixture(scope="session")
+def trap_model(digits):
+    recipe = ClassifierRecipe(width=8, epochs=12, shift=1, trap={"spot": (0, 0)})
+    rows = digits.split("train")
+    return train_classifier(digits.images, digits.labels, digits.classes, recipe, 0, rows=rows)
+
+
+@pytest.fixture(scope="session")
+def tmm_o(digits, trap_model):
+    detector = make_detector("tmm-o", DETECTORS["tmm-o"], trap_model)
+    calibrate(detector, digits, 0.1, 0)
+    return detector

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import max_pool2d
 
 from trapvine.attacks.interface import Task, Victim
 
@@ -9,19 +10,34 @@ from trapvine.attacks.interface import Task, Victim
 _OVERSHOOT = 0.05
 # A success must clear each boundary by this much, to survive rounding in another batch.
 _CLEARANCE = 1e-3
+_FLAT, _CAUTION = 0.02, 0.3
 _MOMENTUM, _SMOOTHING = 0.9, 0.999
 
 
 def margin(victim: Victim, task: Task, steps: int, step_share: float, classes: int) -> Tensor:
-    """Try the likeliest `classes` wrong classes in turn, and keep each image's first success."""
+    """Try the likeliest `classes` wrong classes in turn, and keep each image's first success.
+
+    Noise on a flat background is what a detector sees best. So each class is tried twice: with
+    the flat regions left alone, and then everywhere, in smaller steps.
+    """
+    assert task.eps is not None
+    step = step_share * task.eps
+    step_sizes = [step * _textured(task.images), torch.full_like(task.images, _CAUTION * step)]
     real = len(victim.model.classes)
     with torch.no_grad():
         wrong = victim(task.images)[:, :real].scatter(1, task.labels[:, None], -torch.inf)
     attacked = task.images.clone()
     rows = torch.arange(len(attacked), device=attacked.device)
     for targets in wrong.topk(min(classes, real - 1)).indices.T:
-        rows = _descend(victim, task, targets, rows, attacked, steps, step_share)
+        for step_size in step_sizes:
+            rows = _descend(victim, task, targets, rows, attacked, steps, step_size)
     return attacked
+
+
+def _textured(images: Tensor) -> Tensor:
+    """Whether each pixel differs from one of its neighbours."""
+    highest, lowest = (sign * max_pool2d(sign * images, 3, 1, 1) for sign in (1, -1))
+    return highest - lowest > _FLAT
 
 
 def _descend(
@@ -31,7 +47,7 @@ def _descend(
     rows: Tensor,
     attacked: Tensor,
     steps: int,
-    step_share: float,
+    step_size: Tensor,
 ) -> Tensor:
     """Write the last iterate of the images at `rows` to `attacked`; return the rows that failed."""
     assert task.eps is not None
@@ -57,6 +73,6 @@ def _descend(
         direction = (
             mean / (1 - _MOMENTUM**step) / ((square / (1 - _SMOOTHING**step)).sqrt() + 1e-12)
         )
-        clean, moved = task.images[rows], images.detach()[going] - step_share * task.eps * direction
+        clean, moved = task.images[rows], images.detach()[going] - step_size[rows] * direction
         images = moved.clamp(clean - task.eps, clean + task.eps).clamp(0, 1)
     return rows
