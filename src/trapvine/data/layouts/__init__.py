@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from trapvine.data.layouts import arrays, folders, label_csv, official, parquet
+from trapvine.data.layouts import arrays, folders, label_csv, official, parquet, prepared
 from trapvine.data.source import Columns, Part
 from trapvine.data.tree import Tree, split_of
 from trapvine.errors import TrapvineError
@@ -28,6 +28,8 @@ def read_layout(path: Path, columns: Columns) -> tuple[Path, list[Part]]:
 
 
 def _read_folder(tree: Tree, columns: Columns) -> list[Part]:
+    if prepared.FILES.issubset(tree.others):
+        return prepared.read_prepared(tree.root)
     for telltale, read_official in official.READERS.items():
         if tree.find(telltale):
             return read_official(tree)
