@@ -80,6 +80,12 @@ def _explaining(root: type[BaseModel], prefix: Sequence[str]) -> Iterator[None]:
             problem = f"expected keys and values, as in {{key: value}}, not {error['input']!r}"
         elif error["type"] == "list_type":
             problem = f"expected a list, as in [{error['input'] or ''}]"
+        elif error["type"] == "string_pattern_mismatch":
+            named = ":" not in error["ctx"]["pattern"]
+            form = "letters, digits, '.', '_' and '-'" if named else "the form module:name"
+            problem = f"use {form}, not {error['input']!r}"
+        elif error["type"] == "less_than_equal" and keys[-1] == "eps":
+            problem = f"pixels lie in [0, 1], so write {error['input']}/255"
         elif error["type"] != "value_error":
             problem = f"{problem.replace('Input should', 'should')}, not {error['input']!r}"
         raise _fault(".".join([*prefix, *keys]), problem) from None

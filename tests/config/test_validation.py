@@ -1,0 +1,104 @@
+import pytest
+import yaml
+from workflow_support import HOME
+
+from trapvine import TrapvineError
+from trapvine.config.reference import reference
+from trapvine.config.validation import load_study, over_defaults
+from trapvine.workflow.matrix import Matrix
+
+
+def load(text):
+    return load_study(over_defaults(HOME / "config.yaml", yaml.safe_load(text)))
+
+
+def test_numbers_read_as_people_write_them():
+    study = load(
+        "{tmm: {eps: [4/255, 0.1, 1e-2, 0.1], images: 1e3, options: {pgd: {step_share: 1/4}}}}"
+    )
+    assert study.budgets("digits") == [4 / 255, 0.1, 0.01]
+    assert study.tmm.images == 1000
+    assert study.attack("pgd").options == {"steps": 50, "step_share": 0.25}
+
+
+def test_each_data_set_gets_its_own_defaults_and_changes():
+    study = load(
+        "{tmm: {models: {tmm: {trap: {size: 3}, per_dataset: {svhn: {trap: {share: 0.2}}}}}}}"
+    )
+    assert (study.budgets("digits"), study.budgets("svhn")) == ([0.2], [4 / 255])
+    svhn, cifar = study.recipe("tmm", "svhn"), study.recipe("tmm", "cifar10")
+    assert (svhn.trap.size, svhn.trap.share, svhn.flip) == (3, 0.2, False)
+    assert (cifar.trap.size, cifar.trap.share, cifar.flip) == (3, 0.4, True)
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "fix"),
+    [
+        ("sed: 1", "sed", "Did you mean seed?"),
+        ("tmm: {atacks: [pgd]}", "tmm.atacks", "Did you mean attacks?"),
+        (
+            "tmm: {models: {tmm: {trap: {sise: 3}}}}",
+            "tmm.models.tmm.trap.sise",
+            "Did you mean size?",
+        ),
+        (
+            "tmm: {models: {tmm: {per_dataset: {digits: {epoch: 1}}}}}",
+            "tmm.models.tmm.per_dataset.digits.epoch",
+            "epochs?",
+        ),
+        ("tmm: {attacks: [pdg]}", "tmm.attacks", "Did you mean pgd?"),
+        ("tmm: {attacks: pgd}", "tmm.attacks", "[pgd]"),
+        ("tmm: {eps: [4]}", "tmm.eps", "4/255"),
+        ("tmm: {eps: [4/0]}", "tmm.eps", "4/255"),
+        ("tmm: {fpr: 5%}", "tmm.fpr", "0.05"),
+        ("tmm: {images: 2.5}", "tmm.images", "integer"),
+        ("tmm: {images: true}", "tmm.images", "number"),
+        ("tmm: {modes: [targeted]}", "tmm.modes", "drop margin"),
+        ("tmm: {options: {pgd: {step: 3}}}", "tmm.options.pgd", "Did you mean steps?"),
+        ("tmm: {options: {pgd: {steps: -3}}}", "tmm.options.pgd.steps", "50"),
+        ("tmm: {models: {tmm: {architecture: wrn-20-8}}}", "tmm.models.tmm.architecture", "22"),
+        (
+            "tmm: {models: {tmm: {architecture: 'nowhere:net'}}}",
+            "tmm.models.tmm.architecture",
+            "nowhere.py",
+        ),
+        ("tmm: {models: {tmm: {weights: no.pt}}}", "tmm.models.tmm.weights", "does not exist"),
+        ("tmm:", "tmm", "keys and values"),
+        ("vcae: {datasets: [cifar]}", "vcae.datasets", "Did you mean cifar10?"),
+        ("vcae: {autoencoder: {latent: 12}}", "vcae", "quasi-Monte Carlo"),
+        ("datasets: {mine: {}}", "datasets.mine.path", "needs a path"),
+        ("datasets: {mine: {path: nowhere}}", "datasets.mine.path", "nowhere does not exist"),
+        ("datasets: {my set: {path: .}}", "datasets.my set", "letters, digits"),
+        ("audit: {run: [x], cases: {x: {suspect: digits}}}", "audit.cases.x.trusted", "missing"),
+        ("audit: {run: [x], cases: {x: {trusted: digits}}}", "audit.cases.x", "either suspect"),
+        ("name: tables", "name", "another name"),
+    ],
+)
+def test_a_fault_gets_one_line_with_its_key_and_fix(text, key, fix):
+    with pytest.raises(TrapvineError) as raised:
+        load(text)
+    message = str(raised.value)
+    assert message.startswith(f"Configuration error in {key}: ")
+    assert fix in message
+    assert "\n" not in message
+
+
+def test_an_attack_without_eps_runs_once_and_an_adaptive_one_for_each_detector():
+    own = "{loose: {code: 'json:loads', bounded: false, modes: [untargeted]}}"
+    matrix = Matrix(load(f"tmm: {{own_attacks: {own}, attacks: [loose, margin], eps: [0.1, 0.2]}}"))
+    clean, tmm = (list(cells) for cells in matrix.cells.values())
+    assert clean == ["loose/untargeted"]
+    assert tmm[1:] == [
+        f"margin/untargeted-eps{eps}-vs-{name}"
+        for eps in (0.1, 0.2)
+        for name in ("tmm-o", "tmm-l", "tmm-la")
+    ]
+
+
+@pytest.mark.parametrize("preset", sorted(HOME.glob("presets/*.yaml")), ids=lambda path: path.stem)
+def test_each_preset_is_valid_and_has_its_own_folder(preset):
+    assert load(preset.read_text()).name == preset.stem
+
+
+def test_the_reference_page_is_current():
+    assert (HOME / "docs/configuration.md").read_text() == reference()

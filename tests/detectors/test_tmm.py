@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+import torch
+from scipy.special import softmax
+from scipy.stats import entropy
+
+from trapvine import TrapvineError
+from trapvine.config.registry import DETECTORS
+from trapvine.detectors.calibration import calibrate, joint_thresholds
+from trapvine.detectors.detector import load_detector, make_detector
+
+
+def probabilities(model, images):
+    return softmax(model(torch.from_numpy(images)).double().numpy(), axis=1)
+
+
+def probed(images):
+    images = images.copy()
+    board = (np.indices((4, 4)).sum(0) + 1) % 2
+    images[..., :4, :4] = 0.99 * images[..., :4, :4] + 0.01 * board
+    return images
+
+
+def test_the_published_thresholds_flag_what_the_paper_describes(digits, trap_model):
+    detector = make_detector("tmm-o-paper", DETECTORS["tmm-o-paper"], trap_model)
+    calibrate(detector, digits, 0.05, 0)
+    train, test = (digits.floats(digits.split(name)) for name in ("train", "test"))
+    limit = np.quantile(entropy(probabilities(trap_model, train), axis=1), 0.995)
+    seen = probabilities(trap_model, test)
+    judged = detector.judge(torch.from_numpy(test))
+    expected = {
+        "trap": seen.argmax(1) == 10,
+        "entropy": entropy(seen, axis=1) > limit,
+        "probe": probabilities(trap_model, probed(test))[:, 10] < 0.985,
+    }
+    for name, flags in expected.items():
+        assert ((judged[f"margin_{name}"] > 0).numpy() == flags).all()
+    assert ((judged["score"] > 0).numpy() == np.any(list(expected.values()), axis=0)).all()
+    assert 0 < (judged["score"] > 0).sum() < len(test)
+
+
+@pytest.mark.parametrize("filters", [1, 3])
+def test_new_clean_data_is_flagged_at_the_target_rate(filters):
+    rng, rates = np.random.default_rng(0), []
+    for _ in range(300):
+        signals = rng.random((filters, 400))
+        fixed = rng.random(400) < 0.01
+        thresholds = joint_thresholds(dict(enumerate(signals)), fixed, 0.05)
+        rates.append(1 - 0.99 * np.prod(list(thresholds.values())))  # exact, for uniform signals
+    assert 0.04 < np.mean(rates) <= 0.051
+
+
+def test_too_few_calibration_images_is_an_error(digits, trap_model):
+    with pytest.raises(TrapvineError, match="300 calibration images are too few"):
+        calibrate(make_detector("tmm-o", DETECTORS["tmm-o"], trap_model), digits, 0.005, 0)
+
+
+def test_a_saved_detector_gives_the_same_scores(digits, tmm_o, tmp_path):
+    tmm_o.save(tmp_path / "detector.safetensors")
+    loaded, rows = (
+        load_detector(tmp_path / "detector.safetensors", tmm_o.model),
+        digits.split("test"),
+    )
+    assert torch.equal(
+        loaded.judge_rows(digits, rows)["score"], tmm_o.judge_rows(digits, rows)["score"]
+    )
