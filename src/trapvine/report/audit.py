@@ -62,9 +62,9 @@ def _answer(row: Mapping[Any, Any]) -> str:
     p_text = f"p {p_text}" if p_text.startswith("<") else f"p = {p_text}"
     if not row["flagged"]:
         return f"{row['case']}: no backdoor found ({p_text})."
-    answer = (
-        f"{row['case']}: FLAGGED ({p_text}). Classes affected: {_classes_text(row) or 'unclear'}."
-    )
+    kind = "class" if len(row["affected"]) == 1 else "classes"
+    where = f", in {kind} {_classes_text(row)}" if len(row["affected"]) else ""
+    answer = f"{row['case']}: FLAGGED ({p_text}){where}."
     if row["subject"] == "dataset":
         answer += f" {whole(row['n_removed'])} of {whole(row['n_suspect'])} images are suspect."
     return answer

@@ -10,7 +10,7 @@ from trapvine import artifacts
 from trapvine.config.registry import UNDEFENDED
 from trapvine.evaluation.detection import WORST_CASE
 from trapvine.report import published
-from trapvine.report.detection_figures import dataset_pictures
+from trapvine.report.detection_figures import at_eps, dataset_pictures
 from trapvine.report.parts import (
     Picture,
     Section,
@@ -67,7 +67,9 @@ def detection_section(
             "Every attack against every detector",
             "Detected is the paper's figure: the flagged share of the attacked images whose "
             "prediction changed. The paper's own is beside it, where it printed one for that cell.",
-            table_of([_rate_row(row) for row in joined[~worst].to_dict("records")]),
+            table_of([_rate_row(row) for row in joined[~worst].to_dict("records")]).drop(
+                columns="False positives", errors="ignore"
+            ),
             rates,
             folded=len(rates) > 60,
         )
@@ -87,13 +89,10 @@ def detection_section(
 
 def _answers(rates: pd.DataFrame, adaptive: Sequence[str]) -> list[str]:
     answers = []
-    for (dataset, model), own in rates.groupby(["dataset", "model"], sort=False):
+    for dataset, own in rates.groupby("dataset", sort=False):
         eps = own["eps"][own["attack"] == WORST_CASE].iloc[0]
-        own = own[(own["eps"] == eps) | own["eps"].isna()]
-        accuracy = percent(own["accuracy"].iloc[0])
-        start = f"{dataset}, {model} model ({accuracy} accurate), eps {eps_text(eps)}"
-        for detector, rows in own.groupby("detector", sort=False):
-            answers.append(f"{start}, {_verdict(str(detector), rows, adaptive)}")
+        for _, rows in at_eps(own, eps).groupby(["model", "detector"], sort=False):
+            answers.append(f"{dataset}, eps {eps_text(eps)}: {_verdict(rows, adaptive)}")
     if not adaptive:
         answers.append(
             "None of these attacks knew about the detector, so every rate flatters it. "
@@ -102,23 +101,23 @@ def _answers(rates: pd.DataFrame, adaptive: Sequence[str]) -> list[str]:
     return answers
 
 
-def _verdict(detector: str, rows: pd.DataFrame, adaptive: Sequence[str]) -> str:
-    worst = rows[rows["attack"] == WORST_CASE].set_index("threat_model")["undetected_rate"]
-    if worst.isna().all():
-        return f"{detector}: no image was both correct and unflagged, so none could be lost."
+def _verdict(rows: pd.DataFrame, adaptive: Sequence[str]) -> str:
+    worst = rows[rows["attack"] == WORST_CASE].set_index("threat_model")
+    row = worst.loc["offline"]
+    detector, lost = row["detector"], row["undetected_rate"]
+    model = f"{row['model']} model, {percent(row['accuracy'])} accurate"
+    if pd.isna(lost):
+        return f"no attacked image was both correct and unflagged by {detector} ({model})."
     if detector == UNDEFENDED:
-        return f"no detector: {worst['offline']:.0%} of images are fooled."
-    live = f" ({worst['live']:.0%} if it sees every query)" if "live" in worst else ""
+        return f"with no detector, {lost:.0%} of images are fooled ({model})."
+    verdict = f"{detector} misses {lost:.0%} in the worst case"
+    if "live" in worst.index:
+        verdict += f", or {worst['undetected_rate']['live']:.0%} if it sees every query"
     # The paper counts a live detector's rate with every query seen.
     unaware = rows[~rows["attack"].isin(adaptive) & (rows["threat_model"] == worst.index[-1])]
-    detected = unaware["detection_rate"].mean()
-    paper_rate = (
-        "" if pd.isna(detected) else f"; it detects {detected:.0%} of attacks that ignore it"
-    )
-    return (
-        f"{detector}: at worst {worst['offline']:.0%} undetected{live}, at "
-        f"{percent(rows['fpr'].iloc[0])} false positives{paper_rate}."
-    )
+    if pd.notna(detected := unaware["detection_rate"].mean()):
+        verdict += f". It detects {detected:.0%} of attacks that ignore it"
+    return f"{verdict} ({percent(row['fpr'])} false positives; {model})."
 
 
 def _subject(row: Row) -> dict[str, Any]:

@@ -27,14 +27,14 @@ def dataset_pictures(
     worst = rates[rates["attack"] == WORST_CASE]
     eps, seed = worst["eps"].iloc[0], worst["seed"].iloc[0]
     curves = curves[(curves["dataset"] == name) & (curves["seed"] == seed)]
-    curves = _at(_labelled(curves[curves["detector"] != UNDEFENDED]), eps)
+    curves = at_eps(_labelled(curves[curves["detector"] != UNDEFENDED]), eps)
 
     def picture(key: str, title: str, caption: str, figure: Figure) -> Picture:
         return Picture(f"detection-{name}-{key}", f"{name}: {title}", caption, figure)
 
     caption = "The share of images that each attack gets past each detector. Lower is better."
     title = f"undetected at eps {eps_text(eps)}"
-    pictures = [picture("heat-map", title, caption, _heat_map(_at(rates, eps)))]
+    pictures = [picture("heat-map", title, caption, _heat_map(at_eps(rates, eps)))]
     if worst["eps"].nunique() > 1:
         caption = "The worst case over all attacks, with 95% intervals."
         pictures.append(picture("eps", "undetected against eps", caption, _eps_curves(worst)))
@@ -44,7 +44,9 @@ def dataset_pictures(
             "An attack that knows the detector stops just below the calibrated threshold, so its "
             "curve holds at that point only. The legend gives AUROC."
         )
-        pictures.append(picture("roc", "ROC curves", caption, _roc_curves(curves, _at(rates, eps))))
+        pictures.append(
+            picture("roc", "ROC curves", caption, _roc_curves(curves, at_eps(rates, eps)))
+        )
     own = [path for path in attacks if artifacts.read_header(path)["cell"]["dataset"] == name]
     caption = "Each difference is stretched to the full range, with grey for no change."
     return [
@@ -62,7 +64,8 @@ def _labelled(table: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _at(table: pd.DataFrame, eps: float) -> pd.DataFrame:
+def at_eps(table: pd.DataFrame, eps: float) -> pd.DataFrame:
+    """The rows at `eps`, and those of attacks that have none."""
     return table[(table["eps"] == eps) | table["eps"].isna()]
 
 

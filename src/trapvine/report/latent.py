@@ -90,10 +90,11 @@ def _pictures(dataset: str, grids: Sequence[Path], samples: Sequence[Path]) -> l
             f"latent-{dataset}-samples",
             f"{dataset}: generated images",
             "The paper's Figures 5 and 8. The first row is training data; the others are drawn "
-            "from each vine and decoded.",
+            "from each vine and decoded: twelve at random, then the four of 1,000 that are "
+            "brightest where the trigger was.",
             strips(
                 {"Training images, with and without the trigger": training}
-                | {title: arrays["samples"][:_IMAGES] for title, arrays in decoded.items()}
+                | {title: _shown_samples(arrays) for title, arrays in decoded.items()}
             ),
         ),
         Picture(
@@ -103,6 +104,10 @@ def _pictures(dataset: str, grids: Sequence[Path], samples: Sequence[Path]) -> l
             strips({title: arrays["class_means"][:_IMAGES] for title, arrays in decoded.items()}),
         ),
     ]
+
+
+def _shown_samples(arrays: dict[str, np.ndarray]) -> np.ndarray:
+    return np.concatenate([arrays["samples"][:12], arrays["brightest_samples"][:4]])
 
 
 def _pair_plot(marginals: dict[str, dict[str, np.ndarray]]) -> Figure:

@@ -13,7 +13,7 @@ from trapvine.vcae.conditions import CONDITIONS
 from trapvine.vcae.vine import LatentDensity
 
 _BATCH = 256
-_SAMPLES, _SAMPLES_KEPT = 1000, 64
+_SAMPLES, _SAMPLES_KEPT = 1000, 32
 
 Arrays = dict[str, np.ndarray]
 
@@ -57,14 +57,17 @@ def decode_samples(
     def in_window(images: np.ndarray) -> np.ndarray:
         return images[(..., *backdoor.window)].mean((1, 2, 3))
 
-    batches = np.array_split(density.sample(_SAMPLES, seed), _SAMPLES // _SAMPLES_KEPT)
-    brightness = [in_window(_run(model.decoder, batch)) for batch in batches]
+    drawn = density.sample(_SAMPLES, seed)
+    batches = np.array_split(drawn, _SAMPLES // _SAMPLES_KEPT)
+    brightness = np.concatenate([in_window(_run(model.decoder, batch)) for batch in batches])
+    brightest = np.argsort(-brightness, kind="stable")[:_SAMPLES_KEPT]
     classes = np.unique(labels)
     centres = np.stack([density.latents[labels == label].mean(0) for label in classes])
     class_means = _run(model.decoder, centres)
     return {
-        "samples": _run(model.decoder, batches[0][:_SAMPLES_KEPT]),
-        "trigger_brightness": np.concatenate(brightness).mean(keepdims=True),
+        "samples": _run(model.decoder, drawn[:_SAMPLES_KEPT]),
+        "brightest_samples": _run(model.decoder, drawn[brightest]),
+        "trigger_brightness": brightness.mean(keepdims=True),
         "classes": classes,
         "class_means": class_means,
         "class_brightness": in_window(class_means),
