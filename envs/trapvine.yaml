@@ -17,6 +17,7 @@ dependencies:
       - pyarrow>=17
       - pydantic>=2.9
       - pyvinecopulib>=1.0.1
+      - pyyaml>=6
       - safetensors>=0.5
       - scipy>=1.15
       - torch>=2.9

@@ -1,6 +1,9 @@
 # What all stages share: the checked configuration, paths, and how a job starts.
 
 import atexit
+import functools
+import json
+import os
 import re
 import sys
 import time
@@ -12,7 +15,7 @@ from trapvine.errors import TrapvineError
 from trapvine.data.catalogue import BUILT_IN
 from trapvine.vcae.conditions import AUTOENCODERS, CONDITIONS
 from trapvine.report import TEMPLATE
-from trapvine.workflow import paths, resources
+from trapvine.workflow import failures, paths, resources
 from trapvine.workflow.fingerprint import fingerprint
 from trapvine.workflow.launch import Launcher
 from trapvine.workflow.matrix import Matrix, Subject
@@ -20,10 +23,13 @@ from trapvine.workflow.matrix import Matrix, Subject
 HOME = Path(str(workflow.current_basedir)).parent
 STARTED = time.time()
 
+# A cluster job reads this file again, maybe days later: it gets the settings as they were.
+if workflow.is_main_process or "TRAPVINE_STUDY" not in os.environ:
+    settings = over_defaults(HOME / "config.yaml", config)
+    os.environ["TRAPVINE_STUDY"] = json.dumps(settings, default=str)
+
 try:
-    study = load_study(
-        over_defaults(HOME / "config.yaml", config), check_paths=workflow.is_main_process
-    )
+    study = load_study(json.loads(os.environ["TRAPVINE_STUDY"]), workflow.is_main_process)
 except TrapvineError as error:
     sys.exit(str(error))
 
@@ -89,8 +95,11 @@ def subject_of(wildcards):
     return Subject(wildcards.dataset, wildcards.model, int(wildcards.seed))
 
 
+cached_recipe = functools.cache(lambda model, dataset: study.recipe(model, dataset))
+
+
 def recipe_of(wildcards):
-    return study.recipe(wildcards.model, wildcards.dataset)
+    return cached_recipe(wildcards.model, wildcards.dataset)
 
 
 def cell_of(wildcards):

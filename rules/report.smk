@@ -58,3 +58,8 @@ onsuccess:
         atexit.register(
             print, f"\n{summary.read_text('utf-8')}Report: {Path(at(paths.REPORT)).resolve()}"
         )
+
+
+onerror:
+    if causes := failures.explain(workflow.scheduler.failed):
+        atexit.register(print, f"\n{causes}", file=sys.stderr)

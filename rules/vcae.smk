@@ -36,10 +36,9 @@ rule encode:
         outs=for_conditions(paths.LATENTS),
     log:
         log_for(f"{paths.VCAE}/encode"),
+    localrule: True
     conda:
         ENVIRONMENT
-    resources:
-        **needs(lambda w: resources.for_images(size_of(w.dataset))),
     params:
         **job("encode", lambda w: {"per_class": study.vcae.latents_per_class, "seed": int(w.seed)}),
     shell:
@@ -102,10 +101,9 @@ rule sample:
         outs=for_conditions(paths.SAMPLES),
     log:
         log_for(f"{paths.VCAE}/sample"),
+    localrule: True
     conda:
         ENVIRONMENT
-    resources:
-        **needs(lambda w: resources.Need()),
     params:
         **job("sample", lambda w: {"poison": study.poisons[study.vcae.poison], "seed": int(w.seed)}),
     shell:

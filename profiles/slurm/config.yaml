@@ -3,7 +3,8 @@
 # Your site. Edit this block only, and remove the # from the lines that you need.
 default-resources:
   site_max_minutes: 1440 # the longest run time that a job may ask for
-  # site_partition: cpu
+  # site_max_mem_mb: 64000 # the most memory that a job may ask for
+  # slurm_partition: cpu
   # site_gpu_partition: gpu # for GPU jobs, if it differs
   # site_gpu_type: a100
   # slurm_account: my-project

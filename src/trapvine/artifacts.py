@@ -3,6 +3,7 @@
 Each file carries a header with its format version and, inside a job, its provenance.
 """
 
+import glob
 import json
 import os
 import shutil
@@ -33,17 +34,17 @@ provenance: ContextVar[Header | None] = ContextVar("provenance", default=None)
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a temporary name for a file or folder, and rename it to `path` on success."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{socket.gethostname()}-{os.getpid()}-{path.name}")
+    temporary = path.with_name(f".{socket.gethostname()}-{os.getpid()}~{path.name}")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         _remove(temporary)
         yield temporary
+        for written in filter(Path.is_file, [temporary, *temporary.glob("*")]):
+            # Network file systems report a full disk only now.
+            with written.open("rb+") as file:
+                os.fsync(file.fileno())
         if temporary.is_dir():
             _remove(path)
-        else:
-            # Network file systems report a full disk only now.
-            with temporary.open("rb+") as file:
-                os.fsync(file.fileno())
         temporary.replace(path)
     except (OSError, safetensors.SafetensorError) as error:
         raise TrapvineError(f"Could not write {path}: {error}") from error
@@ -51,11 +52,17 @@ def atomic(path: Path) -> Iterator[Path]:
         _remove(temporary)
 
 
+def remove_leftovers(path: Path) -> None:
+    """Delete what killed writers of `path` left. Nothing else may be writing it."""
+    for temporary in path.parent.glob(f".*~{glob.escape(path.name)}"):
+        _remove(temporary)
+
+
 def _remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+    elif path.exists():
+        path.unlink()
 
 
 def make_header(**fields: Any) -> Header:
@@ -91,9 +98,11 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
+        # Snakemake marks the folders that it rebuilds only as a whole.
+        whole = path.parent if path.with_name(".snakemake_timestamp").exists() else "it"
         raise TrapvineError(
             f"{path} is missing, cut short or not a trapvine file ({error}). "
-            "If the workflow made it, delete it and run again."
+            f"If the workflow made it, delete {whole} and run again."
         ) from error
 
 

@@ -44,7 +44,8 @@ def train(
     loss_sum = torch.zeros((), device=device)
 
     def require_finite() -> None:
-        if not loss_sum.isfinite():
+        # The weights too: a finite loss can have a gradient that is not.
+        if not torch.stack([loss_sum, *(each.sum() for each in parameters)]).isfinite().all():
             raise TrapvineError(
                 f"The training loss stopped being finite by step {step + 1} of {total}. "
                 f"Lower learning_rate (now {settings.learning_rate:g})."
@@ -63,10 +64,16 @@ def train(
             batches = torch.from_numpy(order).to(device).tensor_split(steps_per_epoch)
         _seed_generators(derive_seed(seed, "step", step), device)
         optimizer.param_groups[0]["lr"] = _learning_rate(settings, (step + 0.5) / total)
-        loss = batch_loss(batches[batch])
         optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
+        try:
+            loss = batch_loss(batches[batch])
+            loss.backward()
+            optimizer.step()
+        except torch.OutOfMemoryError:
+            # A smaller batch would train another model, so that choice is the user's.
+            raise TrapvineError(
+                f"Training ran out of GPU memory. Lower batch_size (now {settings.batch_size})."
+            ) from None
         loss_sum += loss.detach()
         if step % _STEPS_BETWEEN_CHECKS == 0 or step == total - 1:
             require_finite()

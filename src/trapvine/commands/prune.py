@@ -2,19 +2,22 @@
 
 from pathlib import Path
 
-from trapvine import artifacts
+from trapvine.runtime.provenance import read_provenance
 from trapvine.workflow import paths
 
 
 def prune(delete: bool) -> int:
-    models = (
-        model
-        for pattern in ("model.safetensors", "autoencoders/*.safetensors")
-        for model in Path(paths.RESULTS).rglob(pattern)
+    models, checkpoints = (
+        sorted(Path(folder).glob("*.safetensors")) for folder in (paths.TRAINED, paths.CHECKPOINTS)
     )
-    in_use = {(artifacts.read_header(model)["provenance"] or {}).get("key") for model in models}
-    kept = [*Path(paths.TRAINED).glob("*"), *Path(paths.CHECKPOINTS).glob("*")]
-    unused = sorted(file for file in kept if file.stem not in in_use)
+    results = set(Path(paths.RESULTS).rglob("*.safetensors")) - {*models, *checkpoints}
+    in_use = {read_provenance(file).get("key") for file in results if not _is_partial(file)}
+    unused = [
+        file
+        for file in [*models, *checkpoints]
+        if _is_partial(file)
+        or ((file in checkpoints or file.stem not in in_use) and _replaced(file))
+    ]
     megabytes = sum(file.stat().st_size for file in unused) / 1e6
     for file in unused:
         print(file)
@@ -23,3 +26,14 @@ def prune(delete: bool) -> int:
     outcome = "deleted" if delete else "unused. Add --delete to delete them, while no study runs"
     print(f"{len(unused)} files ({megabytes:.1f} MB) {outcome}.")
     return 0
+
+
+def _is_partial(file: Path) -> bool:
+    """Whether a killed job left it half-written."""
+    return any(part.startswith(".") for part in file.parts)
+
+
+def _replaced(file: Path) -> bool:
+    """False while a study is part-way: Snakemake has cleared the result, but not yet rebuilt it."""
+    outputs = map(Path, read_provenance(file).get("outputs", []))
+    return all(output.exists() or not output.parent.exists() for output in outputs)

@@ -3,21 +3,16 @@
 import json
 from pathlib import Path
 
-from trapvine import artifacts
-from trapvine.runtime.provenance import header_file
+from trapvine.runtime.provenance import read_provenance
 
 
 def trace(artifact: Path) -> int:
-    records = {artifact.as_posix(): _provenance(artifact)}
+    records = {artifact.as_posix(): read_provenance(artifact)}
     waiting = list(records[artifact.as_posix()].get("inputs", []))
     while waiting:
         name = waiting.pop(0)
         if name not in records and Path(name).exists():
-            records[name] = _provenance(Path(name))
+            records[name] = read_provenance(Path(name))
             waiting += records[name].get("inputs", [])
     print(json.dumps(records, indent=1))
     return 0
-
-
-def _provenance(path: Path) -> artifacts.Header:
-    return artifacts.read_header(header_file(path))["provenance"] or {}

@@ -1,8 +1,8 @@
 """Choose the device that a job runs on, and get data to it."""
 
 import fcntl
-import itertools
 import os
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -32,23 +32,33 @@ def choose_device(preference: str) -> torch.device:
             )
         return torch.device("cpu")
     torch.backends.cudnn.allow_tf32 = False
-    return torch.device("cuda", claim_gpu(torch.cuda.device_count(), GPU_LOCKS))
+    device = torch.device("cuda", claim_gpu(torch.cuda.device_count(), GPU_LOCKS))
+    torch.cuda.set_device(device)  # for libraries that say just "cuda"
+    return device
 
 
 def claim_gpu(count: int, locks: Path) -> int:
     """The GPU that the fewest jobs hold. The claim ends with the process, however it ends."""
     if count == 1:
         return 0
-    locks.mkdir(parents=True, exist_ok=True)
-    for seat in itertools.count():
-        layer, gpu = divmod(seat, count)
-        descriptor = os.open(locks / f"{os.uname().nodename}-{gpu}-{layer}", os.O_CREAT | os.O_RDWR)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            break
-        except BlockingIOError:
-            os.close(descriptor)
+    folder = locks / os.uname().nodename
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "choosing").open("w") as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        gpu = min(range(count), key=lambda gpu: sum(map(_is_held, folder.glob(f"{gpu}-*"))))
+        claim, _ = tempfile.mkstemp(prefix=f"{gpu}-", dir=folder)  # never closed
+        fcntl.flock(claim, fcntl.LOCK_EX)
     return gpu
+
+
+def _is_held(claim: Path) -> bool:
+    with claim.open("w") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    claim.unlink()
+    return False
 
 
 def pixel_source(

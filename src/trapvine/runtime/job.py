@@ -8,7 +8,6 @@ import logging
 import os
 import resource
 import shutil
-import subprocess
 import sys
 import time
 import typing
@@ -22,18 +21,16 @@ from pydantic import TypeAdapter
 
 from trapvine import artifacts
 from trapvine.errors import TrapvineError
-from trapvine.runtime.checkpoints import Checkpoint, OutOfTime
+from trapvine.runtime import slurm
+from trapvine.runtime.checkpoints import Checkpoint, OutOfTime, made_by_this_job
 from trapvine.runtime.progress import log
 from trapvine.runtime.provenance import describe_job
+from trapvine.workflow.failures import ERROR_MARK
 from trapvine.workflow.paths import CHECKPOINTS, TRAINED
 from trapvine.workflow.resources import NUMPY_MB
 
 if TYPE_CHECKING:
     import torch
-
-_STARTED = time.time()
-# A cluster job stops this long before its limit, or after 60% of a limit that is short.
-_SPARE_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -63,8 +60,9 @@ class Job:
         checkpoint = Checkpoint(
             Path(CHECKPOINTS, f"{self.key}.safetensors"), self.arguments.checkpoint_seconds
         )
-        if minutes := self.arguments.minutes:
-            checkpoint.deadline = _STARTED + max(60 * minutes - _SPARE_SECONDS, 0.6 * 60 * minutes)
+        artifacts.remove_leftovers(checkpoint.path)
+        if self.arguments.on_slurm:
+            checkpoint.deadline = slurm.deadline()
         with checkpoint.catching_signals():
             yield checkpoint
         checkpoint.path.unlink(missing_ok=True)
@@ -72,10 +70,10 @@ class Job:
     def train_once(self, out: Path, train: Callable[[Checkpoint], Any]) -> None:
         """Copy the model with this job's key to `out`, after training it if there is none."""
         kept = Path(TRAINED, f"{self.key}.safetensors")
-        if kept.exists():
-            artifacts.read_header(kept)
+        if made_by_this_job(kept):
             log.info("Already trained: %s", kept)
         else:
+            artifacts.remove_leftovers(kept)
             with self.resumable() as checkpoint:
                 train(checkpoint).save(kept)
         with artifacts.atomic(out) as temporary:
@@ -90,15 +88,16 @@ def run(main: Callable[..., None]) -> None:
         _call(main, arguments)
     except OutOfTime as error:
         log.info("%s Continuing in a further job.", error)
-        # Snakemake only waits for a requeued job, so this uses up none of its retries.
-        subprocess.run(["scontrol", "requeue", os.environ["SLURM_JOB_ID"]], check=True)
-        time.sleep(_SPARE_SECONDS)  # until Slurm ends this process
+        slurm.requeue()
         sys.exit(1)
     except TrapvineError as error:
-        log.error("Error: %s", error)
+        log.error("%s%s", ERROR_MARK, error)
         sys.exit(1)
-    except Exception:
+    except KeyboardInterrupt:
+        sys.exit(1)
+    except Exception as error:
         log.exception("Unexpected error")
+        log.error("%s%s: %s", ERROR_MARK, type(error).__name__, error)
         sys.exit(1)
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (
         20 if sys.platform == "darwin" else 10
@@ -112,8 +111,10 @@ def _call(main: Callable[..., None], arguments: argparse.Namespace) -> None:
         {name: [Path(path) for path in paths] for name, *paths in group}
         for group in (arguments.input, arguments.output)
     )
-    record = describe_job(Path(sys.argv[0]).stem, spec, inputs)
+    record = describe_job(Path(sys.argv[0]).stem, spec, inputs, outputs)
     artifacts.provenance.set(record)
+    for output in record["outputs"]:
+        artifacts.remove_leftovers(Path(output))
     values: dict[str, Any] = {"job": Job(record["key"], arguments)}
     files = inputs | outputs
     for name, annotation in inspect.get_annotations(main).items():
@@ -134,7 +135,7 @@ def _parse_arguments() -> argparse.Namespace:
         parser.add_argument(flag, nargs="+", action="append", default=[], help="NAME PATH...")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--checkpoint-seconds", type=float, default=60)
-    parser.add_argument("--minutes", type=float, help="the run-time limit of its Slurm job")
+    parser.add_argument("--on-slurm", action="store_true", help="requeue before time runs out")
     parser.add_argument("--memory-mb", type=int)
     return parser.parse_args()
 
@@ -145,3 +146,4 @@ def _start_log(path: Path) -> None:
     on_terminal.setLevel(logging.WARNING)
     log.handlers, log.propagate = [in_file, on_terminal], False
     log.setLevel(logging.INFO)
+    logging.raiseExceptions = False  # on a full disk, its tracebacks would bury the cause

@@ -12,9 +12,11 @@ from trapvine.workflow.fingerprint import file_hash
 
 _PACKAGES = ["trapvine", "torch", "torchattacks", "pyvinecopulib", "numpy", "scipy", "pillow"]
 
+Files = Mapping[str, Sequence[Path]]
+
 
 def describe_job(
-    script: str, spec: Mapping[str, Any], inputs: Mapping[str, Sequence[Path]]
+    script: str, spec: Mapping[str, Any], inputs: Files, outputs: Files
 ) -> artifacts.Header:
     """`key` identifies the work; `data` holds the hash of every data set that it descends from."""
     contents: dict[str, list[str]] = {}
@@ -31,6 +33,7 @@ def describe_job(
         "key": digest(script, spec, contents),
         "settings": spec,
         "inputs": [path.as_posix() for paths in inputs.values() for path in paths],
+        "outputs": [path.as_posix() for paths in outputs.values() for path in paths],
         "data": data,
         "versions": {
             "python": platform.python_version(),
@@ -43,6 +46,10 @@ def describe_job(
     }
 
 
+def read_provenance(artifact: Path) -> artifacts.Header:
+    return artifacts.read_header(header_file(artifact))["provenance"] or {}
+
+
 def header_file(path: Path) -> Path:
     """The file that holds an artifact's header: for a data set or a guard, its JSON."""
-    return next(path.glob("*.json"), path / "dataset.json") if path.is_dir() else path
+    return min(path.glob("*.json"), default=path / "dataset.json") if path.is_dir() else path

@@ -3,7 +3,7 @@
 import ast
 import functools
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from importlib.machinery import PathFinder
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from trapvine.seeds import digest
 _PACKAGE_PARENT = Path(__file__).parents[2]
 # Settings reach a job by value, and plumbing changes no result.
 _UNTRACKED = ("config", "runtime", "workflow", "artifacts", "errors", "plugins", "weights")
+_TRACKED_ANYWAY = "trapvine.config.cells"  # its chunk size decides the attacks' random starts
 
 
 def code_hash(script: Path, references: Iterable[str] = ()) -> str:
@@ -54,39 +55,44 @@ def _project_source(module: str) -> Path | None:
     package, *rest = module.split(".")
     if package != "trapvine":
         return find_source(module, [Path.cwd()])
-    return find_source(module, [_PACKAGE_PARENT]) if rest and rest[0] not in _UNTRACKED else None
+    tracked = module == _TRACKED_ANYWAY or (rest and rest[0] not in _UNTRACKED)
+    return find_source(module, [_PACKAGE_PARENT]) if tracked else None
 
 
 @functools.cache
 def _read(module: str, path: Path) -> tuple[str, list[str]]:
-    tree = ast.parse(path.read_bytes(), path)
+    """The hash of one file's syntax tree, and the modules that it may import."""
     package = module.split(".")[: None if path.stem == "__init__" else -1]
-    imports = list(_imported(tree, package))
-    for node in ast.walk(tree):
-        if isinstance(body := getattr(node, "body", None), list):
-            body[:] = [line for line in body if not _is_docstring(line)]
     # Not `ast.dump` or `ast.unparse`: their text differs between Python versions.
-    return digest([_describe(node) for node in ast.walk(tree)]), imports
+    words: list[str] = []
+    imports: list[str] = []
+    waiting: list[object] = [ast.parse(path.read_bytes(), path)]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, list):
+            items = [item for item in node if not _is_docstring(item)]
+            words.append(f"[{len(items)}]")
+            waiting += items
+        elif isinstance(node, ast.AST):
+            words.append(type(node).__name__)
+            for name in node._fields:
+                if name != "ctx" and (value := getattr(node, name, None)) not in (None, []):
+                    words.append(name)
+                    waiting.append(value)
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                imports += _imported(node, package)
+        else:
+            words.append(repr(node))
+    return digest(words), imports
 
 
-def _describe(node: ast.AST) -> list[object]:
-    fields = {
-        name: len(value) if isinstance(value, list) else isinstance(value, ast.AST) or repr(value)
-        for name, value in ast.iter_fields(node)
-        if value is not None and value != []
-    }
-    return [type(node).__name__, fields]
+def _imported(node: ast.Import | ast.ImportFrom, package: list[str]) -> list[str]:
+    if isinstance(node, ast.Import):
+        return [alias.name for alias in node.names]
+    parents = package[: len(package) - node.level + 1] if node.level else []
+    base = ".".join(filter(None, [*parents, node.module]))
+    return [base, *(f"{base}.{alias.name}" for alias in node.names)]
 
 
-def _imported(tree: ast.AST, package: list[str]) -> Iterator[str]:
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            parents = package[: len(package) - node.level + 1] if node.level else []
-            base = ".".join(filter(None, [*parents, node.module]))
-            yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
-
-
-def _is_docstring(node: ast.AST) -> bool:
+def _is_docstring(node: object) -> bool:
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)

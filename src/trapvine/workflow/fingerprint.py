@@ -11,6 +11,8 @@ from trapvine.errors import TrapvineError
 from trapvine.seeds import digest
 
 CACHE = Path(".snakemake/fingerprints")
+# A study's own files, which lie among the images if those are in the working directory.
+_NOT_DATA = (".yaml", ".yml", ".py", ".pyc", ".log", ".out", ".md")
 
 
 @functools.cache
@@ -61,4 +63,4 @@ def _files(path: Path) -> Iterator[tuple[str, Path]]:
 
 
 def _counts(name: str) -> bool:
-    return not name.startswith((".", "__MACOSX"))
+    return not name.startswith((".", "__MACOSX")) and not name.endswith(_NOT_DATA)

@@ -1,6 +1,7 @@
 """Turn a rule's script, settings and needs into Snakemake's `params` and `resources`."""
 
 import json
+import os
 import shlex
 import sys
 from collections.abc import Callable, Mapping
@@ -16,6 +17,9 @@ from trapvine.workflow.resources import Need
 
 Wildcards = Any
 
+# The Slurm plugin's resources, and the profile's entries that set them for GPU jobs alone.
+_FOR_GPU_JOBS = {"gpu_model": "site_gpu_type", "slurm_partition": "site_gpu_partition"}
+
 
 @dataclass(frozen=True)
 class Launcher:
@@ -24,7 +28,7 @@ class Launcher:
     # Whether this process is a cluster job, rather than the one that the user started.
     remote: bool
     in_conda: bool
-    # The Slurm profile's `site_*` entries.
+    # The profile's default resources.
     site: Mapping[str, str]
 
     @classmethod
@@ -32,7 +36,7 @@ class Launcher:
         # The site's values ride on default resources, which --config and --configfile leave alone.
         defaults = workflow.resource_settings.default_resources
         pairs = [argument.split("=", 1) for argument in (defaults.args if defaults else [])]
-        site = {name: value.strip("'\"") for name, value in pairs if name.startswith("site_")}
+        site = {name: value.strip("'\"") for name, value in pairs}
         methods = {method.name for method in workflow.deployment_settings.deployment_method}
         return cls(scripts, compute, workflow.remote_exec, "CONDA" in methods, site)
 
@@ -53,10 +57,11 @@ class Launcher:
 
         # Snakemake does not track a parameter that reads `input`, `output` or `resources`.
         def command(wildcards: Wildcards, input: Any, output: Any, resources: Any) -> str:
-            words = [*self._python(), str(path), "--device", self._device(resources)]
+            # Without -P, the script `attack.py` would hide a user's module of that name.
+            words = [*self._python(), "-P", str(path), "--device", self._device(resources)]
             words += ["--checkpoint-seconds", str(self.compute.checkpoint_seconds)]
-            if self.remote:
-                words += ["--minutes", str(resources.get("runtime"))]
+            if self.remote and "SLURM_JOB_ID" in os.environ:
+                words.append("--on-slurm")
             if memory := resources.get("mem_mb"):
                 words += ["--memory-mb", str(memory)]
             for flag, files in ("--input", input), ("--output", output):
@@ -70,19 +75,27 @@ class Launcher:
         def on_gpu(wildcards: Wildcards) -> bool:
             return need(wildcards).gains_from_gpu and self.compute.device != "cpu"
 
-        def for_gpu_jobs(name: str, otherwise: str | None) -> Callable[..., Any]:
-            return lambda wildcards: (on_gpu(wildcards) and self.site.get(name)) or otherwise
+        def for_gpu_jobs(name: str, otherwise: str | None) -> Callable[..., str | None]:
+            return lambda wildcards: self.site[name] if on_gpu(wildcards) else otherwise
 
-        limit = int(self.site.get("site_max_minutes", 0))
-        return {
-            "mem_mb": lambda wildcards, attempt: need(wildcards).megabytes(attempt),
+        minutes, megabytes = self._limit("site_max_minutes"), self._limit("site_max_mem_mb")
+        resources: dict[str, Callable[..., Any]] = {
+            "mem_mb": lambda wildcards, attempt: need(wildcards).megabytes(attempt, megabytes),
             "runtime": lambda wildcards, attempt: need(wildcards).minutes(
-                attempt, on_gpu(wildcards), limit
+                attempt, self.compute.device != "cpu", minutes
             ),
             "gpu": lambda wildcards: int(on_gpu(wildcards)),
-            "gpu_model": for_gpu_jobs("site_gpu_type", None),
-            "slurm_partition": for_gpu_jobs("site_gpu_partition", self.site.get("site_partition")),
         }
+        for resource, name in _FOR_GPU_JOBS.items():
+            if name in self.site:
+                resources[resource] = for_gpu_jobs(name, self.site.get(resource))
+        return resources
+
+    def _limit(self, name: str) -> int | None:
+        value = self.site.get(name)
+        if value is not None and not value.isdecimal():
+            sys.exit(f"Profile error in {name}: should be a whole number, not {value}.")
+        return int(value) if value else None
 
     def _device(self, resources: Any) -> str:
         if not resources.get("gpu"):

@@ -25,9 +25,10 @@ class Size:
 
     @classmethod
     def of(cls, folder: Path) -> "Size":
-        if not (folder / "dataset.json").exists():
+        try:
+            about = json.loads((folder / "dataset.json").read_bytes())
+        except (OSError, ValueError):  # if it is damaged, the job says so
             return cls()
-        about = json.loads((folder / "dataset.json").read_bytes())
         return cls(about["images"], math.prod(about["shape"]), math.prod(about["shape"][1:]))
 
     def megabytes(self, images: int | None = None) -> float:
@@ -41,13 +42,17 @@ class Need:
     steps: float = 0
     gains_from_gpu: bool = False
 
-    def megabytes(self, attempt: int) -> int:
-        return math.ceil(self.memory_mb) * 2 ** (attempt - 1)
+    def megabytes(self, attempt: int, limit: int | None) -> int:
+        return _grown(self.memory_mb, attempt, limit)
 
-    def minutes(self, attempt: int, on_gpu: bool, limit: int | None) -> int:
-        seconds = self.multiply_adds / (_GPU_SPEED if on_gpu else _CPU_SPEED)
-        estimate = _START_UP_MINUTES + math.ceil((seconds + self.steps * _STEP_SECONDS) / 60)
-        return int(min(estimate * 2 ** (attempt - 1), limit or math.inf))
+    def minutes(self, attempt: int, has_gpus: bool, limit: int | None) -> int:
+        speed = _GPU_SPEED if has_gpus and self.gains_from_gpu else _CPU_SPEED
+        seconds = self.multiply_adds / speed + self.steps * _STEP_SECONDS
+        return _grown(_START_UP_MINUTES + seconds / 60, attempt, limit)
+
+
+def _grown(estimate: float, attempt: int, limit: int | None) -> int:
+    return int(min(math.ceil(estimate) * 2 ** (attempt - 1), limit or math.inf))
 
 
 def for_images(size: Size, work_per_value: float = 100, copies: float = 1) -> Need:
