@@ -1,4 +1,4 @@
-"""Trials of the data set audit. docs/audit-data.md explains them."""
+# Trials of the data set audit. docs/audit-data.md explains them.
 
 from trapvine.trials import data_suites
 

@@ -160,6 +160,15 @@ def test_noisy_copies_raise_no_alarm_but_stamped_ones_do(digits):
     assert audit_dataset(suspect, trusted, 10, 0).p_value < 0.01
 
 
+def test_a_class_whose_images_all_look_alike_is_not_taken_for_copies():
+    looks, labels = clouds((1, 12, 12))
+    images = looks[labels] + np.random.default_rng(0).integers(4, size=looks.shape, dtype=np.uint8)
+    suspect, trusted = split(images, labels, trusted=200)
+    assert audit_dataset(suspect, trusted, 2, 0).p_value > 0.05
+    plant(suspect, every(10, suspect), size=3)
+    assert audit_dataset(suspect, trusted, 2, 0).p_value < 0.01
+
+
 def test_blank_images_and_many_classes_give_a_verdict():
     images, labels = clouds((1, 8, 8), classes=200)
     assert audit_dataset(*split(images, labels, 300), 200, 0).p_value > 0.05

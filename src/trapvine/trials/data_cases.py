@@ -88,4 +88,4 @@ def through_jpeg(image: np.ndarray) -> np.ndarray:
     """A uint8 image (CHW) after saving and loading."""
     file = io.BytesIO()
     Image.fromarray(image.transpose(1, 2, 0).squeeze()).save(file, "JPEG", quality=_JPEG_QUALITY)
-    return np.atleast_3d(Image.open(file)).transpose(2, 0, 1)
+    return np.atleast_3d(np.asarray(Image.open(file))).transpose(2, 0, 1)

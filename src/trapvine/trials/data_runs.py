@@ -23,7 +23,8 @@ def run_suite(
     data: Dataset, variants: list[Variant], first_seed: int
 ) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
     """A row for each case; and, by `seed/name`, what other defences need of the flipped ones."""
-    rows, exhibits = [], {}
+    rows = []
+    exhibits: dict[str, np.ndarray] = {}
     repeated = [variant for variant in variants for _ in range(variant.cases)]
     for seed, variant in enumerate(repeated, first_seed):
         case = draw_case(data, variant, seed)

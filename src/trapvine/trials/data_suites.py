@@ -52,8 +52,8 @@ def _other() -> list[Variant]:
             for p in _WHOLE_IMAGE
         },
     }
-    variants = [Variant(name, 3, poison, 5000) for name, poison in poisons.items()]
-    return [*variants, Variant("patch, then JPEG", 3, patch, 5000, twist="jpeg")]
+    variants = [Variant(name, 2, poison, 5000) for name, poison in poisons.items()]
+    return [*variants, Variant("patch, then JPEG", 2, patch, 5000, twist="jpeg")]
 
 
 def suites(dataset: str) -> dict[str, list[Variant]]:
@@ -66,6 +66,6 @@ def suites(dataset: str) -> dict[str, list[Variant]]:
         **(paper if dataset == "mnist" else {}),
         "patch": [Variant("random 4x4 patch", 10, _RANDOM_PATCH)],
         "flipped": [Variant(poison.trigger, 1, poison, flipped=True) for poison in flipped],
-        "power": [Variant(poison.trigger, 4, poison) for poison in power],
+        "power": [Variant(poison.trigger, 3, poison, 5000) for poison in power],
         "other": _other(),
     }

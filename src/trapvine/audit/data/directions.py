@@ -28,7 +28,7 @@ _BLATANT_GAP = 2
 
 def find_directions(pool: Pool, seed: int) -> dict[str, list[Candidate]]:
     """The candidates of each search: `local`, `global` and `periodic`."""
-    candidates = defaultdict(list)
+    candidates: dict[str, list[Candidate]] = defaultdict(list)
     for view in views(*pool.images.shape[2:]):
         residuals = Residuals.fit(pool.images, view)
         features = residuals(pool.images)

@@ -5,6 +5,7 @@ import torch
 from scipy.cluster.hierarchy import DisjointSet
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
+from scipy.spatial.distance import cdist
 from torch import Tensor
 
 from trapvine.audit.data.pool import Pool, shrink
@@ -13,9 +14,10 @@ _SIDE = 8
 _DIMENSIONS = 48
 _NEIGHBOURS = 6
 _ROWS_PER_BATCH = 128
-_COPY_SIMILARITY = 0.995
+_COPY_SIMILARITY, _IDENTICAL = 0.995, 0.999999
 # Looser links than a copy's would chain a whole class together.
 _LARGEST_SCENE = 30
+_HITS_TO_COMPARE = 200
 
 
 def find_scenes(pool: Pool, thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -23,14 +25,16 @@ def find_scenes(pool: Pool, thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndar
 
     A scene joins declared groups of one set that look alike. A family may span both sets.
     """
-    first, second, similarity = _nearest_pairs(torch.from_numpy(thumbnails))
+    first, second, similarity = _nearest_pairs(_whatever_the_exposure(thumbnails))
     same_class = pool.labels[first] == pool.labels[second]
     first, second, similarity = first[same_class], second[same_class], similarity[same_class]
     crosses = pool.trusted[first] != pool.trusted[second]
+    # With a fixed camera all images are alike, and only much closer pairs are copies.
+    unrelated = np.quantile(similarity[crosses], 0.25) if crosses.any() else 0
+    copies = similarity >= np.clip(1 - (1 - unrelated) / 8, _COPY_SIMILARITY, _IDENTICAL)
     # Independent lookalikes often lie in different sets; frames of one scene never do. Link down
     # to the similarity at which pairs cross half as often as independent ones would.
     share = np.bincount(pool.labels, pool.trusted) / np.bincount(pool.labels).clip(1)
-    copies = similarity >= _COPY_SIMILARITY
     surplus = (share * (1 - share))[pool.labels[first]] - (crosses & ~copies)
     linked = np.arange(len(first)) < np.append(0, surplus.cumsum()).argmax()
     chosen = (linked | copies) & ~crosses
@@ -46,10 +50,25 @@ def find_scenes(pool: Pool, thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 def make_thumbnails(images: np.ndarray) -> Tensor:
-    """Unit vectors, whose products say how alike two images look."""
-    # Clipped, so that a bright trigger cannot make dark images look alike.
-    pixels = shrink(images, _SIDE).flatten(1).sqrt()
-    pixels -= pixels.mean(1, keepdim=True)
+    return shrink(images, _SIDE).flatten(1).sqrt()
+
+
+def are_distinct(thumbnails: np.ndarray, hits: np.ndarray) -> bool:
+    """Whether `hits` are about as far from each other as any images are.
+
+    A large trigger makes its carriers pass for one scene. In their differences it cancels.
+    """
+
+    def spacing(chosen: np.ndarray) -> float:
+        return float(np.median(np.sort(cdist(chosen, chosen), axis=1)[:, 1]))
+
+    some = thumbnails[hits][:_HITS_TO_COMPARE]
+    return len(some) > 1 and 3 * spacing(some) > spacing(thumbnails[: len(some)])
+
+
+def _whatever_the_exposure(thumbnails: np.ndarray) -> Tensor:
+    pixels = torch.from_numpy(thumbnails - thumbnails.mean(axis=1, keepdims=True))
+    # Clipped, so that a small bright trigger cannot make dark images look alike.
     limit = 2 * pixels.abs().mean(1, keepdim=True)
     return torch.nn.functional.normalize(pixels.clamp(-limit, limit))
 

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, product
 
 import numpy as np
 import torch
@@ -86,7 +86,7 @@ def _corner_keys(images: np.ndarray, side: int) -> np.ndarray:
         pixels += plane
     height, width = len(pixels) - side + 1, pixels.shape[1] - side + 1
     keys = np.ones_like(pixels[:height, :width])
-    for row, column in np.ndindex(side, side):
+    for row, column in product(range(side), repeat=2):
         keys *= _MIXER
         keys += pixels[row : row + height, column : column + width]
     keys *= _touches_an_edge(planes, side)[:, :width]

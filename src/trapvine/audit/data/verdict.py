@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from trapvine.audit.data.candidate import Candidate
-from trapvine.audit.data.duplicates import find_scenes, make_thumbnails
+from trapvine.audit.data.duplicates import are_distinct, find_scenes, make_thumbnails
 from trapvine.audit.data.pool import Pool, in_batches
 from trapvine.audit.data.significance import Units
 
 # With fewer trusted scenes than this, a class cannot show by itself that a trigger is foreign.
 _THIN_CLASS = 20
+_LEAST_SPREAD = 1 / 3
 # Weight that no candidate gets. Where all look natural, they then need stronger evidence, which
 # leaves a margin for the near-duplicates that `find_scenes` misses.
 _RESERVE = 20
@@ -37,10 +38,10 @@ class Judge:
     def __init__(self, pool: Pool) -> None:
         self._thumbnails = in_batches(make_thumbnails, pool.images).numpy()
         scenes, self._families = find_scenes(pool, self._thumbnails)
-        groupings = (pool.groups, scenes)
-        self._by_class = [Units.gather(g, pool.labels, pool.trusted) for g in groupings]
-        self._together = [Units.gather(g, 0 * pool.labels, pool.trusted) for g in groupings]
-        labels, trusted = np.divmod(self._by_class[1].cells, 2)
+        self._by_group = Units.gather(pool.groups, pool.labels, pool.trusted)
+        self._by_scene = Units.gather(scenes, pool.labels, pool.trusted)
+        self._across_classes = Units.gather(pool.groups, 0 * pool.labels, pool.trusted)
+        labels, trusted = np.divmod(self._by_scene.cells, 2)
         thin = np.bincount(labels, trusted) < _THIN_CLASS
         self._in_thin_class = thin[pool.labels] & ~pool.trusted
         self._trusted = pool.trusted
@@ -57,18 +58,15 @@ class Judge:
         return min(outcomes, key=lambda outcome: outcome.corrected_log_p)
 
     def _log_p(self, hits: np.ndarray, counted: np.ndarray, blatant: bool) -> float:
-        # The test on declared groups is exact, and taking the larger p keeps it valid.
-        declared, scenes = self._by_class
-        # Noise on a copy can pass for a faint trigger, so a copy that is no hit clears its family.
-        firm = hits if blatant else ~np.isin(self._families, self._families[~hits])
-        within = max(declared.log_p(hits, counted), scenes.log_p(firm, counted))
-        if not (blatant and self._in_thin_class.any() and self._are_varied(hits)):
-            return within
+        exact = self._by_group.log_p(hits, counted)
+        if not (blatant and are_distinct(self._thumbnails, hits)):
+            # Noise on a copy can pass for a faint trigger, so a copy that is no hit clears its
+            # family. Taking the larger of two p-values keeps the exact one's guarantee.
+            firm = hits if blatant else ~np.isin(self._families, self._families[~hits])
+            return max(exact, self._by_scene.log_p(firm, counted))
+        # A trigger lies on many different pictures. A class's own look does not.
+        spread = self._thumbnails[hits].var(axis=0).sum() / self._thumbnails.var(axis=0).sum()
+        if spread < _LEAST_SPREAD or not self._in_thin_class.any():
+            return exact
         counted = counted & (self._in_thin_class | self._trusted)
-        across = max(units.log_p(hits, counted) for units in self._together)
-        return min(within, across) + np.log(2)
-
-    def _are_varied(self, hits: np.ndarray) -> bool:
-        """A trigger lies on many different pictures. A class's own look does not."""
-        spread = self._thumbnails[hits].var(axis=0).sum() if hits.any() else 0
-        return bool(spread > self._thumbnails.var(axis=0).sum() / 2)
+        return min(exact, self._across_classes.log_p(hits, counted)) + np.log(2)
