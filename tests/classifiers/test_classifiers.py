@@ -6,6 +6,7 @@ from scipy.stats import kstest
 
 from trapvine import TrapvineError
 from trapvine.classifiers.classifier import Classifier
+from trapvine.classifiers.length import epochs_for
 from trapvine.classifiers.networks import Whiten, wide_resnet
 from trapvine.classifiers.training import augment, train_classifier
 from trapvine.classifiers.trap import TrapRing, add_robust_noise
@@ -39,6 +40,13 @@ def own_weights(tmp_path, monkeypatch):
 def test_a_trap_model_learns_both_the_classes_and_the_trap(digits, trap_model):
     counts = count_outcomes(trap_model, digits, 0)
     assert min(counts.values()) > 0.8 * len(digits.split("test"))
+
+
+@pytest.mark.parametrize(
+    ("epochs", "images", "expected"), [(None, 50_000, 20), (None, 384, 100), (3, 384, 3)]
+)
+def test_a_small_set_gets_enough_steps_unless_told_otherwise(epochs, images, expected):
+    assert epochs_for(ClassifierRecipe(epochs=epochs), images) == expected
 
 
 def test_wide_resnet_28_10_has_its_published_size():

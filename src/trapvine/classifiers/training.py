@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from trapvine.classifiers.borrowed import ZooNetwork, fill, read_weights
 from trapvine.classifiers.classifier import Classifier
+from trapvine.classifiers.length import epochs_for
 from trapvine.classifiers.networks import Standardise, Whiten
 from trapvine.classifiers.trap import add_robust_noise
 from trapvine.config.classifier import ClassifierRecipe
@@ -52,8 +53,9 @@ def train_classifier(
             targets[first:] = len(classes)
         return nn.functional.cross_entropy(model(batch), targets)
 
-    if recipe.epochs:
-        train(model, batch_loss, len(rows), recipe, seed, checkpoint)
+    if epochs := epochs_for(recipe, len(rows)):
+        settings = recipe.model_copy(update={"epochs": epochs})
+        train(model, batch_loss, len(rows), settings, seed, checkpoint)
     return model.eval().requires_grad_(False)
 
 

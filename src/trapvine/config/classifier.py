@@ -43,8 +43,8 @@ class Robust(Settings):
 
 
 class ClassifierRecipe(Training):
-    epochs: Index = 20
-    """Passes over the training split. With 0, `weights` are evaluated as they are."""
+    epochs: Index | None = None  # type: ignore[assignment]
+    """Empty means 20, or enough for 600 steps. With 0, `weights` are evaluated as they are."""
     batch_size: Annotated[Count, Field(ge=2)] = 64
     """Images in a step."""
     learning_rate: Positive = 4e-3

@@ -29,7 +29,7 @@ class Tmm(Settings):
     modes: Annotated[Choices[Mode], Field(min_length=1)] = ["untargeted", "targeted"]
     """Each attack runs in those of the modes that it has."""
     eps: Annotated[Choices[Annotated[Share, Field(gt=0)]], Field(min_length=1)] | None = None
-    """L-infinity budgets, for pixels in [0, 1]. Empty means 4/255; 0.2 on `digits` and `mnist`."""
+    """L-infinity budgets; the first is the headline's. Empty means 4/255, but 0.2 on MNIST."""
     images: Count = 256
     """Test images to attack in each cell."""
     shard_images: Annotated[Count, Field(multiple_of=CHUNK)] = 2048

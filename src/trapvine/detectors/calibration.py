@@ -28,7 +28,8 @@ def calibrate(detector: Detector, data: Dataset, fpr: float, seed: int) -> None:
         flagged |= margins.pop(name) > 0
     if flagged.mean() > fpr:
         log.warning(
-            "%s flags %.1f%% of the calibration images by its fixed thresholds alone.",
+            "%s flags %.1f%% of the calibration images by its fixed thresholds alone. "
+            "If they fall into the trap, train for longer or raise the faintest trap.opacity.",
             detector.name,
             100 * flagged.mean(),
         )

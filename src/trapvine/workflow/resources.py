@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
+from trapvine.classifiers.length import epochs_for
 from trapvine.config.classifier import ClassifierRecipe
 from trapvine.config.registry import AttackEntry
 from trapvine.config.vcae import AutoencoderRecipe, Vcae
@@ -84,7 +85,7 @@ def for_grid(settings: Vcae) -> Need:
 
 
 def for_training(size: Size, recipe: ClassifierRecipe) -> Need:
-    seen = size.images * recipe.epochs
+    seen = size.images * epochs_for(recipe, size.images)
     memory = TORCH_MB + size.megabytes()
     return Need(memory, 3 * _pass_cost(size, recipe) * seen, seen / recipe.batch_size, seen > 0)
 
