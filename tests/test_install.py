@@ -1,0 +1,42 @@
+import os
+import subprocess
+import sys
+import zipfile
+
+from workflow_support import HOME
+
+
+def test_a_wheel_runs_its_presets_and_profiles_in_an_empty_folder(tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path],
+        cwd=HOME,
+        check=True,
+    )
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
+    (tmp_path / "empty").mkdir()
+    script = "import sys, trapvine.cli; sys.exit(trapvine.cli.main())"
+    arguments = [
+        "run",
+        "-n",
+        "-p",
+        "--profile",
+        "profiles/slurm",
+        "--configfile=presets/paper.yaml",
+    ]
+    planned = subprocess.check_output(
+        [sys.executable, "-c", script, *arguments],
+        cwd=tmp_path / "empty",
+        env=os.environ | {"PYTHONPATH": str(tmp_path / "site")},
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    assert "results/paper/report.html" in planned
+    assert "site/trapvine/_home/workflow_scripts/download.py" in planned
+
+
+def test_help_imports_nothing_heavy():
+    script = "import atexit, sys, trapvine.cli; atexit.register(lambda: print(*sys.modules))"
+    script += "; trapvine.cli.main()"
+    words = subprocess.check_output([sys.executable, "-c", script, "--help"], text=True).split()
+    assert "check" in words
+    assert not {"numpy", "torch", "snakemake", "pydantic"} & set(words)
