@@ -10,6 +10,8 @@ include: "rules/audit.smk"
 include: "rules/classifiers.smk"
 include: "rules/detection.smk"
 include: "rules/report.smk"
+include: "rules/data_trials.smk"
+include: "rules/autoencoder_trials.smk"
 
 
 rule all:
