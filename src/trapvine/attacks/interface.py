@@ -12,6 +12,9 @@ from trapvine.classifiers.signals import entropy, trap_lead
 if TYPE_CHECKING:
     from trapvine.detectors.detector import Detector
 
+# A minimal attack must pass the boundary by this much, to survive rounding in another batch.
+CLEARANCE = 1e-3
+
 
 @dataclass(frozen=True)
 class Task:
@@ -21,6 +24,16 @@ class Task:
     targets: Tensor | None
     # The L-infinity budget; None for an attack that is not bounded.
     eps: float | None
+
+    def contest(self, logits: Tensor, rows: Tensor | slice = slice(None)) -> tuple[Tensor, Tensor]:
+        """The logit of the target, or else of the label; and the logits with that one masked."""
+        chosen = (self.labels if self.targets is None else self.targets)[rows, None]
+        return logits.gather(1, chosen)[:, 0], logits.scatter(1, chosen, -torch.inf)
+
+    def lead(self, logits: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
+        """How far the images at `rows` are past the boundary. Above 0, the attack has won."""
+        own, others = self.contest(logits, rows)
+        return others.amax(1) - own if self.targets is None else own - others.amax(1)
 
 
 class Victim(nn.Module):

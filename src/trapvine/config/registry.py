@@ -36,6 +36,27 @@ class DetectorEntry(Settings):
 ATTACKS = {
     "pgd": AttackEntry(code="trapvine.attacks.pgd:pgd", options={"steps": 50, "step_share": 0.125}),
     "fgsm": AttackEntry(code="trapvine.attacks.fgsm:fgsm"),
+    "cw": AttackEntry(
+        code="trapvine.attacks.cw:cw",
+        bounded=False,
+        options={"steps": 100, "searches": 5, "c": 1.0, "step_size": 0.05, "confidence": 0.0},
+    ),
+    "pixle": AttackEntry(
+        code="trapvine.attacks.pixle:pixle",
+        bounded=False,
+        options={"restarts": 20, "iterations": 10},
+    ),
+    "deepfool": AttackEntry(
+        code="trapvine.attacks.deepfool:deepfool",
+        modes=["untargeted"],
+        bounded=False,
+        options={"steps": 50, "classes": 10, "overshoot": 0.02},
+    ),
+    "autoattack": AttackEntry(
+        code="trapvine.attacks.autoattack:autoattack",
+        modes=["untargeted"],
+        options={"steps": 100, "classes": 9, "kiloqueries": 5},
+    ),
     "margin": AttackEntry(
         code="trapvine.attacks.margin:margin",
         modes=["untargeted"],
@@ -59,4 +80,12 @@ DETECTORS = {
     ),
     "tmm-l": DetectorEntry(code="trapvine.detectors.tmm:Live", models="trap"),
     "tmm-la": DetectorEntry(code="trapvine.detectors.tmm:LiveWithEntropy", models="trap"),
+    "mahalanobis": DetectorEntry(
+        code="trapvine.detectors.mahalanobis:Mahalanobis",
+        options={"attack": "pgd", "eps": 0.0, "examples": 500, "references": 10_000},
+    ),
+    "lid": DetectorEntry(
+        code="trapvine.detectors.lid:Lid",
+        options={"attack": "pgd", "eps": 0.0, "examples": 500, "references": 100},
+    ),
 }

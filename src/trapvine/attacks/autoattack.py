@@ -1,0 +1,99 @@
+"""Standard AutoAttack (Croce and Hein 2020), from torchattacks' four parts.
+
+Their own outer loops reseed torch, and shrink the batch without saying how. So the loop is here,
+and each part does single runs on images whose rows are known.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+import torchattacks
+from torch import Tensor, nn
+
+from trapvine.attacks.interface import Task, Victim
+
+
+def autoattack(victim: Victim, task: Task, steps: int, classes: int, kiloqueries: float) -> Tensor:
+    """Keep each image's first success, or else the clean image."""
+    assert task.eps is not None
+    # FAB cannot take channels-last images.
+    clean, eps = task.images.contiguous(), task.eps
+    # Targets go by their rank among the logits, where the true class is first.
+    ranks = range(2, min(classes + 1, victim.model.outputs) + 1)
+    runs: list[Callable[[_Remaining, Tensor, Tensor], Tensor]] = [
+        partial(_apgd, eps=eps, steps=steps),
+        *(partial(_apgd_targeted, eps=eps, steps=steps, rank=rank) for rank in ranks),
+        *(partial(_fab_targeted, eps=eps, steps=steps, rank=rank) for rank in ranks),
+        partial(_square, eps=eps, queries=round(1000 * kiloqueries)),
+    ]
+    attacked = clean.clone()
+    with torch.no_grad():
+        rows = (victim(clean).argmax(1) == task.labels).nonzero()[:, 0]
+    for run in runs:
+        if not len(rows):
+            break
+        images, labels = clean[rows], task.labels[rows]
+        found = run(_Remaining(victim, rows), images, labels).detach()
+        # FAB looks for the nearest success, which may lie outside the ball.
+        found = found.clamp(images - eps, images + eps)
+        with torch.no_grad():
+            won = victim(found, rows).argmax(1) != labels
+        attacked[rows[won]] = found[won]
+        rows = rows[~won]
+    return attacked
+
+
+class _Remaining(nn.Module):
+    """The victim, for queries on the images at `rows`."""
+
+    def __init__(self, victim: Victim, rows: Tensor) -> None:
+        super().__init__()
+        self.victim, self.rows = victim, rows
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.victim(images, self.rows)
+
+
+def _apgd(model: _Remaining, images: Tensor, labels: Tensor, eps: float, steps: int) -> Tensor:
+    return torchattacks.APGD(model, eps=eps, steps=steps).attack_single_run(images, labels)[-1]
+
+
+class _ApgdForAnyOutputs(torchattacks.APGDT):
+    def dlr_loss_targeted(self, logits: Tensor, labels: Tensor, targets: Tensor) -> Tensor:
+        if logits.shape[1] >= 4:
+            return super().dlr_loss_targeted(logits, labels, targets)
+        # The loss divides this difference by a scale that needs the four highest logits.
+        return (logits.gather(1, targets[:, None]) - logits.gather(1, labels[:, None]))[:, 0]
+
+
+def _apgd_targeted(
+    model: _Remaining, images: Tensor, labels: Tensor, eps: float, steps: int, rank: int
+) -> Tensor:
+    attack = _ApgdForAnyOutputs(model, eps=eps, steps=steps)
+    attack.target_class = rank
+    return attack.attack_single_run(images, labels)[-1]
+
+
+def _fab_targeted(
+    model: _Remaining, images: Tensor, labels: Tensor, eps: float, steps: int, rank: int
+) -> Tensor:
+    attack = torchattacks.FAB(model, eps=eps, steps=steps, multi_targeted=True)
+    attack.target_class = rank
+    # Given labels, it would drop an image that rounding tips over. Its own predictions keep all.
+    with torch.no_grad():
+        return attack.attack_single_run_targeted(images)
+
+
+def _square(model: _Remaining, images: Tensor, labels: Tensor, eps: float, queries: int) -> Tensor:
+    # Square drops finished images, and only hands its labels on to the loss. So it gets
+    # positions for labels, and they tell the loss which images are left.
+    def margin_and_loss(tried: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
+        logits = model.victim(tried, model.rows[positions])
+        margin = -Task(images, labels, None, eps).lead(logits, positions)
+        return margin, margin.clone()
+
+    attack = torchattacks.Square(model, eps=eps, n_queries=queries)
+    attack.margin_and_loss = margin_and_loss
+    attack.init_hyperparam(images)
+    return attack.attack_single_run(images, torch.arange(len(images), device=images.device))[-1]

@@ -1,0 +1,56 @@
+"""Carlini and Wagner's L2 attack (2017), with a search for each image's own constant."""
+
+import torch
+from torch import Tensor
+
+from trapvine.attacks.interface import CLEARANCE, Task, Victim
+
+# Steps shrink to this share of `step_size`, so that the iterates can settle on the boundary.
+_FINAL_SHARE = 0.01
+_SLOWEST = 0.2
+
+
+def cw(
+    victim: Victim,
+    task: Task,
+    steps: int,
+    searches: int,
+    c: float,
+    step_size: float,
+    confidence: float,
+) -> Tensor:
+    """Keep the nearest success of all iterates, or else the clean image."""
+    best, images = task.images.clone(), task.images.clone().requires_grad_()
+    nearest = best.new_full((len(best),), torch.inf)
+    constants = torch.full_like(nearest, c)
+    too_low, enough = torch.zeros_like(nearest), nearest.clone()
+    for search in range(searches):
+        optimiser = torch.optim.Adam([images])
+        won = torch.zeros_like(nearest, dtype=torch.bool)
+        for step in range(steps):
+            distance = (images - task.images).square().flatten(1).sum(1)
+            spare = task.lead(victim(images)) - confidence - CLEARANCE
+            # The hinge lies past the point of success, since the iterates settle on its corner.
+            cost = distance + constants * (CLEARANCE - spare).relu()
+            (images.grad,) = torch.autograd.grad(cost.sum(), images)
+            with torch.no_grad():
+                nearer = (spare > 0) & (distance < nearest)
+                best[nearer], nearest[nearer] = images[nearer], distance[nearer]
+                # A round starts where the last one ended, so early wins may be that one's.
+                if step >= steps // 2:
+                    won |= spare > 0
+                done = (search + step / steps) / searches
+                optimiser.param_groups[0]["lr"] = step_size * _FINAL_SHARE**done
+                _step_in_box(optimiser, images)
+        too_low, enough = too_low.where(won, constants), constants.where(won, enough)
+        # Tenfold until both ends are known, then bisection.
+        constants = (too_low * enough).sqrt().where(too_low > 0, enough / 10)
+        constants = constants.where(enough.isfinite(), 10 * too_low)
+    return best
+
+
+def _step_in_box(optimiser: torch.optim.Adam, images: Tensor) -> None:
+    """Slow a pixel towards 0 and 1 as the paper's tanh does, but never to a standstill."""
+    before = images.clone()
+    optimiser.step()
+    images.lerp_(before, (1 - _SLOWEST) * (2 * before - 1).square()).clamp_(0, 1)
