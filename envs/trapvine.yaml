@@ -19,6 +19,7 @@ dependencies:
       - pyvinecopulib>=1.0.1
       - pyyaml>=6
       - safetensors>=0.5
+      - scikit-learn>=1.5
       - scipy>=1.15
       - torch>=2.9
       - torchattacks==3.5.1

@@ -32,7 +32,7 @@ tmm:
     paper-tmm:
       <<: *paper
       trap: {share: 0.6, opacity: [0.01, 0.99], distribution: uniform, spot_share: 0}
-  attacks: [pgd, fgsm, margin]
-  detectors: [tmm-o, tmm-o-paper, tmm-l, tmm-la]
+  attacks: [pgd, fgsm, cw, pixle, deepfool, autoattack, margin]
+  detectors: [tmm-o, tmm-o-paper, tmm-l, tmm-la, mahalanobis, lid]
   eps: [4/255]
   images: 10000

@@ -55,6 +55,11 @@ def test_too_few_calibration_images_is_an_error(digits, trap_model):
         calibrate(make_detector("tmm-o", DETECTORS["tmm-o"], trap_model), digits, 0.005, 0)
 
 
+def test_built_in_code_under_another_name_loads(tmm_o, tmp_path):
+    make_detector("alias", tmm_o.entry, tmm_o.model).save(tmp_path / "detector.safetensors")
+    assert type(load_detector(tmp_path / "detector.safetensors", tmm_o.model)) is type(tmm_o)
+
+
 def test_a_saved_detector_gives_the_same_scores(digits, tmm_o, tmp_path):
     tmm_o.save(tmp_path / "detector.safetensors")
     loaded, rows = (

@@ -4,12 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import max_pool2d
 
-from trapvine.attacks.interface import Task, Victim
+from trapvine.attacks.interface import CLEARANCE, Task, Victim
 
 # The hinges pull this far past each boundary, so that the optimiser does not stall on it.
 _OVERSHOOT = 0.05
-# A success must clear each boundary by this much, to survive rounding in another batch.
-_CLEARANCE = 1e-3
 _FLAT, _CAUTION = 0.02, 0.3
 _MOMENTUM, _SMOOTHING = 0.9, 0.999
 
@@ -65,8 +63,8 @@ def _descend(
         (gradient,) = torch.autograd.grad((hinges + _OVERSHOOT).relu().sum(), images)
 
         # Any wrong class will do; the trap class never passes its own filter.
-        lead = logits.amax(1) - logits.gather(1, task.labels[rows, None])[:, 0]
-        going = (torch.stack([-lead, *margins.values()]) > -_CLEARANCE).any(0)
+        lead = task.lead(logits, rows)
+        going = (torch.stack([-lead, *margins.values()]) > -CLEARANCE).any(0)
         rows, gradient = rows[going], gradient[going]
         mean = mean[going].lerp(gradient, 1 - _MOMENTUM)
         square = square[going].lerp(gradient.square(), 1 - _SMOOTHING)

@@ -84,10 +84,12 @@ class Detector:
         return judged
 
     def save(self, path: Path) -> None:
+        # Built-in code goes by its name in the registry, so that it is free to move.
+        built_in = {entry.code: name for name, entry in DETECTORS.items()}.get(self.entry.code)
         description = {
             "name": self.name,
-            # Built-in detectors go by name, so that their code is free to move.
-            "code": None if self.entry.code.startswith("trapvine.") else self.entry.code,
+            "built_in": built_in,
+            "code": None if built_in else self.entry.code,
             "options": self.options,
             "thresholds": self.thresholds,
             "calibration_rate": self.calibration_rate,
@@ -110,7 +112,7 @@ def make_detector(name: str, entry: DetectorEntry, model: Classifier) -> Detecto
 def load_detector(path: Path, model: Classifier) -> Detector:
     """Load a calibrated detector. This imports the code that a user's own detector names."""
     about = artifacts.read_header(path)["detector"]
-    code = about["code"] or DETECTORS[about["name"]].code
+    code = about["code"] or DETECTORS[about["built_in"]].code
     detector = make_detector(
         about["name"], DetectorEntry(code=code, options=about["options"]), model
     )
