@@ -108,7 +108,7 @@ def test_requests_follow_the_prepared_size_and_grow_on_a_retry_up_to_the_limit(s
 def test_cancelled_training_resumes(study):
     assert [job.state for job in trainings(study)] == ["CANCELLED", "COMPLETED"]
     assert "Resuming from" in (study / TRAINING_LOG).read_text()
-    assert not any((study / "results/checkpoints").iterdir())
+    assert not checkpoints(study)
 
 
 def test_jobs_keep_the_settings_that_the_run_began_with(study):

@@ -30,8 +30,8 @@ def test_deletes_only_what_was_replaced_and_only_when_told(write):
     write("checkpoints/abandoned", "abandoned", "a/model")
     Path("results/checkpoints/.node-1~half.safetensors").write_bytes(b"half")
     Path("results/b").mkdir()
-    write("trained/cleared", "cleared", "b/model")
-    write("checkpoints/unfinished", "unfinished", "b/model")
+    write("trained/cleared", "cleared", "b/classifiers/model")
+    write("checkpoints/unfinished", "unfinished", "classifiers/model")
     before = kept()
     assert main(["prune"]) == 0
     assert kept() == before

@@ -36,4 +36,4 @@ def _is_partial(file: Path) -> bool:
 def _replaced(file: Path) -> bool:
     """False while a study is part-way: Snakemake has cleared the result, but not yet rebuilt it."""
     outputs = map(Path, read_provenance(file).get("outputs", []))
-    return all(output.exists() or not output.parent.exists() for output in outputs)
+    return all(output.exists() or not paths.study_folder(output).exists() for output in outputs)

@@ -1,5 +1,7 @@
 """Where each artifact lives, as patterns below a study's folder."""
 
+from pathlib import Path
+
 RESULTS = "results"
 # The files themselves are in the folder of the same name.
 RECEIPT = "downloads/{dataset}.json"
@@ -40,3 +42,9 @@ TOP_LEVEL_NAMES = {
     *("attacks", "audit", "checkpoints", "classifiers", "data", "guards", "logs", "poisoned"),
     *("scores", "tables", "trained", "trials", "vcae", "readme.md", EXPORT, REPORT, SUMMARY),
 }
+
+
+def study_folder(artifact: Path) -> Path:
+    """The folder of the study that a path below results/ belongs to."""
+    first = artifact.parts[1]
+    return Path(RESULTS) if first in TOP_LEVEL_NAMES else Path(RESULTS, first)
