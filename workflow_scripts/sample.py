@@ -33,7 +33,7 @@ def main(
         )
         if condition.sees_poison:
             decoded["training_images"] = poisoned_examples(data, seed)
-        artifacts.write_arrays(out, decoded, classes=data.classes)
+        artifacts.write_arrays(out, decoded)
 
 
 if __name__ == "__main__":

@@ -66,7 +66,9 @@ def _rows(dataset: str, rows: pd.DataFrame) -> list[dict[str, str]]:
         row = {"Data set": dataset, "Condition": condition.title}
         for column, title in _COLUMNS.items():
             values = own[prefix + column]
-            spread = f" ({values.min():.2f} to {values.max():.2f})" if len(values) > 1 else ""
+            spread = (
+                f" ({values.min():.2f} to {values.max():.2f})" if np.ptp(values) > 0.005 else ""
+            )
             row[title] = f"{values.mean():.3f}{spread}"
         if dataset in ("mnist", "digits") and name in published.LATENT:
             row["Paper: entropy, KL"] = "{:.3f}, {:.3f}".format(*published.LATENT[name])
@@ -99,7 +101,7 @@ def _pictures(dataset: str, grids: Sequence[Path], samples: Sequence[Path]) -> l
         ),
         Picture(
             f"latent-{dataset}-classes",
-            f"{dataset}: each class's mean latent, decoded",
+            f"{dataset}: each class's mean reconstruction",
             "Look for the trigger under clean input, and on classes that were not poisoned.",
             strips({title: arrays["class_means"][:_IMAGES] for title, arrays in decoded.items()}),
         ),

@@ -1,6 +1,6 @@
 """Encode the same training images under every condition, and decode samples from their vines."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import torch
@@ -30,8 +30,9 @@ def encode_conditions(
     rows = np.sort(shuffled.groupby("label").head(per_class).index)
 
     def encode(name: str, data: Dataset) -> np.ndarray:
-        parts = np.array_split(rows, -(-len(rows) // _BATCH))
-        return np.concatenate([_run(models[name].encoder, data.floats(part)) for part in parts])
+        return np.concatenate(
+            [_run(models[name].encoder, data.floats(part)) for part in _batches(rows)]
+        )
 
     def with_intercept(latents: np.ndarray) -> np.ndarray:
         return np.column_stack([latents, np.ones(len(latents))])
@@ -52,23 +53,25 @@ def encode_conditions(
 def decode_samples(
     model: Autoencoder, density: LatentDensity, labels: np.ndarray, backdoor: Backdoor, seed: int
 ) -> Arrays:
-    """Algorithm 1's generated images, each class's decoded mean, and how bright the trigger is."""
+    """Algorithm 1's generated images, each class's mean output, and how bright the trigger is."""
+
+    def decoded(latents: np.ndarray) -> Iterator[np.ndarray]:
+        return (_run(model.decoder, batch) for batch in _batches(latents))
 
     def in_window(images: np.ndarray) -> np.ndarray:
         return images[(..., *backdoor.window)].mean((1, 2, 3))
 
     drawn = density.sample(_SAMPLES, seed)
-    batches = np.array_split(drawn, _SAMPLES // _SAMPLES_KEPT)
-    brightness = np.concatenate([in_window(_run(model.decoder, batch)) for batch in batches])
+    brightness = np.concatenate([in_window(images) for images in decoded(drawn)])
     brightest = np.argsort(-brightness, kind="stable")[:_SAMPLES_KEPT]
-    classes = np.unique(labels)
-    centres = np.stack([density.latents[labels == label].mean(0) for label in classes])
-    class_means = _run(model.decoder, centres)
+    by_class = [density.latents[labels == label] for label in np.unique(labels)]
+    class_means = np.stack(
+        [sum(part.sum(0) for part in decoded(own)) / len(own) for own in by_class]
+    )
     return {
         "samples": _run(model.decoder, drawn[:_SAMPLES_KEPT]),
         "brightest_samples": _run(model.decoder, drawn[brightest]),
         "trigger_brightness": brightness.mean(keepdims=True),
-        "classes": classes,
         "class_means": class_means,
         "class_brightness": in_window(class_means),
     }
@@ -79,6 +82,10 @@ def poisoned_examples(data: Dataset, seed: int) -> np.ndarray:
     shuffled = data.rows.iloc[data.split("train")].sample(frac=1, random_state=seed)
     chosen = shuffled.groupby("poisoned").head(8).sort_values("poisoned", ascending=False)
     return data.floats(chosen.index.to_numpy())
+
+
+def _batches(rows: np.ndarray) -> list[np.ndarray]:
+    return [rows[start : start + _BATCH] for start in range(0, len(rows), _BATCH)]
 
 
 def _run(half: nn.Module, inputs: np.ndarray) -> np.ndarray:
