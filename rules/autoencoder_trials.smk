@@ -1,4 +1,4 @@
-"""Measure the audit of supplied autoencoders on ones with a known answer."""
+# Measure the audit of supplied autoencoders on ones with a known answer.
 
 from trapvine.trials.autoencoder_suites import SUITES as AUTOENCODER_SUITES
 

@@ -56,8 +56,8 @@ def patches(dataset: str) -> list[Trial]:
         # At least four pixels from every edge, where most digits leave no blank margin.
         position = tuple(rng.integers(4, SIDES[dataset] - 7, 2).tolist())
         pattern = ("white", "random", "checkerboard")[seed % 3]
-        for share in [*({"rate": rate} for rate in _RATES), {"classes": [seed]}]:
-            poison = Poison.model_validate({"pattern": pattern, "position": position, **share})
+        for rate, classes in [*((rate, None) for rate in _RATES), (1, [seed])]:
+            poison = Poison(pattern=pattern, position=position, rate=rate, classes=classes)
             trials.append(poisoned(seed, dataset, poison))
     return trials
 

@@ -81,7 +81,7 @@ def score_classes(
     A score is the root mean square change in the trigger's pixels, on their scale of 0 to 1.
     """
     template = background.foreign(change)
-    size = np.linalg.norm(change) / max(np.count_nonzero(change), 1) ** 0.5
+    size = np.linalg.norm(change) / max(int(np.count_nonzero(change)), 1) ** 0.5
     unit = size / max(np.vdot(template, change), 1e-12)
     gains = np.tensordot(residuals, template, 3) * unit
     counts = np.bincount(labels, minlength=class_count).clip(1)
