@@ -1,7 +1,6 @@
 # What the jobs import. The workflow lends them trapvine itself.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.11
   - pip

@@ -10,7 +10,10 @@ from trapvine import artifacts
 from trapvine.seeds import digest
 from trapvine.workflow.fingerprint import file_hash
 
-_PACKAGES = ["trapvine", "torch", "torchattacks", "pyvinecopulib", "numpy", "scipy", "pillow"]
+_PACKAGES = [
+    *("trapvine", "torch", "torchvision", "torchattacks", "pyvinecopulib"),
+    *("numpy", "scipy", "scikit-learn", "pillow", "onnxruntime"),
+]
 
 Files = Mapping[str, Sequence[Path]]
 

@@ -1,11 +1,13 @@
 """Turn a rule's script, settings and needs into Snakemake's `params` and `resources`."""
 
+import functools
 import json
 import os
 import shlex
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from trapvine.workflow.resources import Need
 
 Wildcards = Any
 
+_LENT = Path(".snakemake/library")
 # The Slurm plugin's resources, and the profile's entries that set them for GPU jobs alone.
 _FOR_GPU_JOBS = {"gpu_model": "site_gpu_type", "slurm_partition": "site_gpu_partition"}
 
@@ -58,7 +61,7 @@ class Launcher:
         # Snakemake does not track a parameter that reads `input`, `output` or `resources`.
         def command(wildcards: Wildcards, input: Any, output: Any, resources: Any) -> str:
             # Without -P, the script `attack.py` would hide a user's module of that name.
-            words = [*self._python(), "-P", str(path), "--device", self._device(resources)]
+            words = [*self._python, "-P", str(path), "--device", self._device(resources)]
             words += ["--checkpoint-seconds", str(self.compute.checkpoint_seconds)]
             if self.remote and "SLURM_JOB_ID" in os.environ:
                 words.append("--on-slurm")
@@ -102,14 +105,20 @@ class Launcher:
             return "cpu"
         return "cuda" if self.remote else self.compute.device
 
+    @functools.cached_property
     def _python(self) -> list[str]:
         if not self.in_conda:
             return [sys.executable]
-        # The environment has the dependencies; this link lends it trapvine and nothing else.
-        link = Path(".snakemake/library/trapvine")
-        package = Path(__file__).resolve().parents[1]
-        if link.resolve() != package:
-            link.parent.mkdir(parents=True, exist_ok=True)
-            link.unlink(missing_ok=True)
-            link.symlink_to(package)
-        return ["env", f"PYTHONPATH={link.parent}", "python"]
+        if not self.remote:
+            _lend_trapvine()
+        return ["env", f"PYTHONPATH={_LENT}", "python"]
+
+
+def _lend_trapvine() -> None:
+    """A conda environment has the dependencies; this lends it trapvine and nothing else."""
+    (about := _LENT / "trapvine.dist-info").mkdir(parents=True, exist_ok=True)
+    (about / "METADATA").write_text(f"Name: trapvine\nVersion: {metadata.version('trapvine')}\n")
+    link, package = _LENT / "trapvine", Path(__file__).resolve().parents[1]
+    if link.resolve() != package:
+        link.unlink(missing_ok=True)
+        link.symlink_to(package)
