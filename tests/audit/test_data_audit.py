@@ -200,6 +200,15 @@ def test_the_seed_alone_decides_the_result():
     np.testing.assert_array_equal(first.scores, audit_dataset(*sets, 2, 5).scores)
 
 
+def test_a_difference_that_is_no_trigger_spares_the_unchanged_images():
+    suspect, trusted = split(*clouds((1, 12, 12), count=1200))
+    dull = every(2, suspect)
+    suspect.images[dull] = 128 + 0.6 * (suspect.images[dull] - 128.0)
+    finding = audit_dataset(suspect, trusted, 2, 0)
+    assert finding.evidence["vine"] < 1e-3
+    assert finding.suspects[~dull].mean() < 0.05
+
+
 def test_the_vine_finds_a_wrong_label_unlikely(digits):
     suspect, trusted = split(*digits)
     wrong = (suspect.labels == 0) & every(3, suspect)

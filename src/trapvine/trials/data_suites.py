@@ -52,20 +52,20 @@ def _other() -> list[Variant]:
             for p in _WHOLE_IMAGE
         },
     }
-    variants = [Variant(name, 2, poison, 5000) for name, poison in poisons.items()]
-    return [*variants, Variant("patch, then JPEG", 2, patch, 5000, twist="jpeg")]
+    variants = [Variant(name, 1, poison, 5000) for name, poison in poisons.items()]
+    return [*variants, Variant("patch, then JPEG", 1, patch, 5000, twist="jpeg")]
 
 
 def suites(dataset: str) -> dict[str, list[Variant]]:
     """The variants of each suite that runs on `dataset`."""
     power = [_changed(p, rate=rate) for p in _WHOLE_IMAGE for rate in (0.003, 0.006, 0.01, 0.03)]
-    flipped = [_changed(_RANDOM_PATCH, rate=0.02), *(_changed(p, rate=0.05) for p in _WHOLE_IMAGE)]
+    flipped = [_changed(p, rate=0.05) for p in (_RANDOM_PATCH, Poison(trigger="blended"))]
     paper = {"paper": [Variant("white square on class 0", 20, Poison(classes=[0]), None)]}
     return {
         "clean": _clean(dataset),
         **(paper if dataset == "mnist" else {}),
         "patch": [Variant("random 4x4 patch", 10, _RANDOM_PATCH)],
-        "flipped": [Variant(poison.trigger, 1, poison, flipped=True) for poison in flipped],
-        "power": [Variant(poison.trigger, 3, poison, 5000) for poison in power],
+        "flipped": [Variant(poison.trigger, 1, poison, 5000, flipped=True) for poison in flipped],
+        "power": [Variant(poison.trigger, 2, poison, 5000) for poison in power],
         "other": _other(),
     }

@@ -10,7 +10,7 @@ from trapvine.audit.data.verdict import Judge, Outcome
 _MOST_TRIGGERS = 5
 _CLEAR = 0.01
 # Several searches often see one trigger. Near a tie, the first of these describes it best.
-_BONUS = {"stamp": 1.1, "global": 1.05, "local": 1.0, "periodic": 1.0, "vine": 0.5}
+_BONUS = {"stamp": 1.1, "global": 1.05, "local": 1.0, "periodic": 1.0}
 # A translucent trigger is faint in some images, so this share of clean ones goes too.
 _CLEAN_SHARE_DROPPED = 0.01
 
@@ -19,6 +19,11 @@ def choose_triggers(
     pool: Pool, judge: Judge, searches: dict[str, list[Candidate]], outcomes: dict[str, Outcome]
 ) -> list[Outcome]:
     """The best outcome, and then any that stays significant without the images explained so far."""
+    # The vine sees that the sets differ, not where. It ranks only if nothing else has a lead.
+    vine = outcomes.get("vine")
+    outcomes = {kind: outcome for kind, outcome in outcomes.items() if kind != "vine"}
+    if vine and vine.p_value <= _CLEAR and not _clear(outcomes):
+        return [vine]
     triggers = [_most_telling(outcomes)]
     # A second view of the same trigger may catch a few images that the first one misses.
     first = triggers[0].hits
@@ -33,8 +38,6 @@ def choose_triggers(
         explained = [t.candidate.pool_scores > _drop_threshold(pool, t) for t in triggers]
         remaining = ~np.any(explained, axis=0)
         outcomes = {kind: judge.best(searches[kind], remaining) for kind in outcomes}
-        # The vine sees any difference at all, so it cannot tell that there is a second trigger.
-        outcomes.pop("vine", None)
         if _clear(outcomes):
             triggers.append(_most_telling(outcomes))
     return triggers
@@ -54,7 +57,7 @@ def _drop_threshold(pool: Pool, trigger: Outcome) -> float:
     if trigger.candidate.opaque:
         return trigger.threshold
     clean = trigger.candidate.pool_scores[pool.trusted]
-    return min(trigger.threshold, float(np.quantile(clean, 1 - _CLEAN_SHARE_DROPPED)))
+    return float(np.quantile(clean, 1 - _CLEAN_SHARE_DROPPED))
 
 
 def rank(suspect: Sample, pool: Pool, triggers: list[Outcome]) -> tuple[np.ndarray, np.ndarray]:
@@ -63,7 +66,9 @@ def rank(suspect: Sample, pool: Pool, triggers: list[Outcome]) -> tuple[np.ndarr
     for trigger in triggers:
         raw = trigger.candidate.score(suspect)
         # A wider net is for the main trigger only: each one would cost its share of clean images.
-        drop = _drop_threshold(pool, trigger) if trigger is triggers[0] else trigger.threshold
-        scores.append(rankdata(raw) / (len(raw) + 1) + (raw > drop) + (raw > trigger.threshold))
+        drop = _drop_threshold(pool, trigger)
+        sure = max(drop, trigger.threshold)
+        wide = drop if trigger is triggers[0] else sure
+        scores.append(rankdata(raw) / (len(raw) + 1) + (raw > wide) + (raw > sure))
     highest = np.max(scores, axis=0)
     return highest, highest > 1
