@@ -34,6 +34,12 @@ def choose_triggers(
         and (outcome.hits & ~first).any()
         and not (outcome.hits & pool.trusted).any()
     ]
+    # A broad difference between the sets can be more significant, and must not crowd these out.
+    triggers += [
+        outcome
+        for outcome in _clear(outcomes).values()
+        if outcome.candidate.blatant and first[outcome.hits].mean() < 0.5
+    ]
     while _clear(outcomes) and len(triggers) < _MOST_TRIGGERS:
         explained = [t.candidate.pool_scores > _drop_threshold(pool, t) for t in triggers]
         remaining = ~np.any(explained, axis=0)

@@ -84,7 +84,7 @@ def _corner_keys(images: np.ndarray, side: int) -> np.ndarray:
     for plane in planes:
         pixels *= _MIXER
         pixels += plane
-    height, width = len(pixels) - side + 1, pixels.shape[1] - side + 1
+    height, width = (length - side + 1 for length in images.shape[2:])
     keys = np.ones_like(pixels[:height, :width])
     for row, column in product(range(side), repeat=2):
         keys *= _MIXER
