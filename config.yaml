@@ -29,13 +29,11 @@ audit:
 # Can a classifier notice that it is under attack?
 tmm:
   datasets: [digits]
-  train: [clean, tmm]
   models:
-    clean:
-      per_dataset: {digits: {width: 16, epochs: 10}}
-    tmm:
-      trap: {}
-      per_dataset: {digits: {width: 16, epochs: 10}}
+    clean: {}
+    tmm: {trap: {}}
+    trapdoor: {trapdoor: {}}
+  train: null # clean, and what the detectors need; or a list: [clean, tmm]
   attacks: [pgd, fgsm, margin] # margin knows the detector; the others do not
   detectors: [tmm-o, tmm-l, tmm-la]
   eps: null # 4/255, but 0.2 on digits, which 4/255 does not fool; or a list: [2/255, 8/255]

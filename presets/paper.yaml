@@ -18,7 +18,7 @@ audit:
 
 tmm:
   datasets: [gtsrb, svhn, cifar10, tiny_imagenet]
-  train: [paper-clean, paper-tmm]
+  train: [paper-clean, paper-tmm, paper-trapdoor]
   models:
     paper-clean: &paper
       # The paper's "depth 20, width 8" is no WideResNet; its public code uses this one.
@@ -28,11 +28,23 @@ tmm:
       schedule: constant
       weight_decay: 0
       batch_size: 256
+      precision: float32
       shift: 4
     paper-tmm:
       <<: *paper
-      trap: {share: 0.6, opacity: [0.01, 0.99], distribution: uniform, spot_share: 0}
-  attacks: [pgd, fgsm, cw, pixle, deepfool, autoattack, margin]
-  detectors: [tmm-o, tmm-o-paper, tmm-l, tmm-la, mahalanobis, lid]
+      trap:
+        share: 0.6
+        opacity: [0.01, 0.99]
+        distribution: uniform
+        spot_share: 0
+        keep_labels: false
+    paper-trapdoor:
+      <<: *paper
+      trapdoor: {}
+  attacks: [pgd, fgsm, cw, pixle, deepfool, autoattack, transfer, equation2, margin]
+  detectors:
+    [tmm-o, tmm-o-paper, tmm-l, tmm-la, trapdoor, mahalanobis, lid,
+     mahalanobis-fgsm, mahalanobis-cw, mahalanobis-pixle, mahalanobis-deepfool,
+     lid-fgsm, lid-cw, lid-pixle, lid-deepfool]
   eps: [4/255]
   images: 10000

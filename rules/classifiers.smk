@@ -37,7 +37,11 @@ rule calibrate:
         ENVIRONMENT
     threads: study.compute.threads
     resources:
-        **needs(lambda w: resources.for_scoring(size_of(w.dataset), recipe_of(w))),
+        **needs(
+            lambda w: resources.for_calibration(
+                size_of(w.dataset), recipe_of(w), study.detector(w.detector)
+            )
+        ),
     params:
         **job(
             "calibrate",

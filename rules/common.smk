@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 from trapvine.config.base import NAME_PATTERN
+from trapvine.config.repeated_keys import refuse_repeated_keys
 from trapvine.config.validation import load_study, over_defaults
 from trapvine.errors import TrapvineError
 from trapvine.data.catalogue import BUILT_IN
@@ -34,6 +35,8 @@ if workflow.is_main_process or "TRAPVINE_STUDY" not in os.environ:
     os.environ["TRAPVINE_STUDY"] = json.dumps(settings, default=str)
 
 try:
+    for file in workflow.config_settings.configfiles if workflow.is_main_process else []:
+        refuse_repeated_keys(Path(file))
     study = load_study(json.loads(os.environ["TRAPVINE_STUDY"]), workflow.is_main_process)
 except TrapvineError as error:
     sys.exit(str(error))
@@ -91,7 +94,7 @@ def table(name, wanted):
 TABLES = {
     "latent": table("latent", study.vcae.datasets),
     "audit": table("audit", study.audit.run),
-    **{name: table(name, matrix.subjects) for name in ("classifiers", "detection", "roc")},
+    "detection": [path for name in paths.DETECTION_TABLES for path in table(name, matrix.subjects)],
 }
 GUARDS = [at(paths.GUARD, dataset=dataset, detector=name) for dataset, name in matrix.guards]
 
@@ -109,6 +112,14 @@ def recipe_of(wildcards):
 
 def cell_of(wildcards):
     return matrix.cells[subject_of(wildcards)][wildcards.cell]
+
+
+def surrogates(wildcards):
+    """The classifier that a cell's attack is made on, if that is not the one that it is sent to."""
+    if not study.attack(cell_of(wildcards).attack).surrogate:
+        return []
+    name = study.surrogate(wildcards.model, wildcards.dataset)
+    return [subject_of(wildcards)._replace(model=name)]
 
 
 def scored_by(wildcards):

@@ -3,6 +3,7 @@ rule attack:
         data=at(paths.DATASET),
         model=at(paths.CLASSIFIER),
         detector=lambda w: detector_files(subject_of(w), [cell_of(w).against]),
+        surrogate=lambda w: [at(paths.CLASSIFIER, **other._asdict()) for other in surrogates(w)],
     output:
         out=at(paths.ATTACK),
     log:
@@ -30,6 +31,7 @@ rule attack:
                 "code": [
                     study.attack(cell_of(w).attack).code,
                     *code_behind(w, [cell_of(w).against]),
+                    *(recipe_of(other).architecture for other in surrogates(w)),
                 ],
             },
         ),
@@ -53,7 +55,37 @@ rule score_clean:
     params:
         **job(
             "score_clean",
-            lambda w: {"subject": subject_of(w)._asdict(), "code": code_behind(w, scored_by(w))},
+            lambda w: {
+                "subject": subject_of(w)._asdict(),
+                "kind": recipe_of(w).kind,
+                "code": code_behind(w, scored_by(w)),
+            },
+        ),
+    shell:
+        JOB
+
+
+rule score_harmless:
+    input:
+        data=at(paths.DATASET),
+        model=at(paths.CLASSIFIER),
+        detectors=lambda w: detector_files(subject_of(w), scored_by(w)),
+    output:
+        out=at(paths.HARMLESS_SCORES),
+    log:
+        log_for(paths.HARMLESS_SCORES),
+    conda:
+        ENVIRONMENT
+    resources:
+        **needs(lambda w: resources.for_scoring(size_of(w.dataset), recipe_of(w))),
+    params:
+        **job(
+            "score_harmless",
+            lambda w: {
+                "subject": subject_of(w)._asdict(),
+                "settings": study.tmm.harmless,
+                "code": code_behind(w, scored_by(w)),
+            },
         ),
     shell:
         JOB
@@ -85,10 +117,9 @@ rule score_attack:
 rule detection_table:
     input:
         **score_files(matrix.subjects),
+        harmless=[at(paths.HARMLESS_SCORES, **subject._asdict()) for subject in matrix.subjects],
     output:
-        out=at(paths.TABLE, table="detection"),
-        roc_out=at(paths.TABLE, table="roc"),
-        classifiers_out=at(paths.TABLE, table="classifiers"),
+        out=expand(at(paths.TABLE), table=paths.DETECTION_TABLES),
     log:
         log_for("tables/detection"),
     localrule: True

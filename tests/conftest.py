@@ -33,7 +33,8 @@ def digits(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def trap_model(digits):
-    recipe = ClassifierRecipe(width=8, epochs=12, shift=1, trap={"spot": (0, 0)})
+    trap = {"spot": (0, 0), "opacity": (0.05, 0.99)}
+    recipe = ClassifierRecipe(width=8, epochs=20, shift=1, trap=trap)
     rows = digits.split("train")
     return train_classifier(digits.images, digits.labels, digits.classes, recipe, 0, rows=rows)
 

@@ -19,9 +19,10 @@ def fitted(name, model, data, **options):
 
 
 def hooked(model, images):
-    """The small network's five layers, averaged over space."""
+    """Five of the small network's layers, averaged over space."""
     seen = []
     parts = [part for part in model.modules() if isinstance(part, nn.Conv2d | nn.Linear)][1:]
+    del parts[3]  # it has six
     hooks = [part.register_forward_pre_hook(lambda _, given: seen.append(*given)) for part in parts]
     model(torch.as_tensor(images))
     for hook in hooks:

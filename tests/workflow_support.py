@@ -11,17 +11,21 @@ from trapvine.config.study import merged
 
 HOME = Path(__file__).parents[1]
 
-_NETWORK = {"per_dataset": {"digits": {"width": 8, "epochs": 14, "batch_size": 32}}}
+_NETWORK = {"width": 8, "epochs": 14, "batch_size": 32}
 TINY = {
     "datasets": {"digits": {"limit": 1500, "size": 14}},
     "vcae": {"autoencoder": {"latent": 3, "epochs": 20}, "grid_points": 12},
     "audit": {"run": ["digits-poisoned"]},
     "tmm": {
-        "models": {"clean": _NETWORK, "tmm": _NETWORK | {"trap": {"spot": [0, 0]}}},
+        "models": {
+            "clean": _NETWORK,
+            "tmm": _NETWORK | {"trap": {"spot": [0, 0], "opacity": [0.05, 0.99]}},
+        },
         "attacks": ["pgd"],
         "modes": ["untargeted"],
         "detectors": ["tmm-o", "tmm-la"],
         "images": 64,
+        "harmless": {"images": 50},
     },
 }
 

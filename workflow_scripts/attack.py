@@ -15,6 +15,7 @@ def main(
     data: Path,
     model: Path,
     detector: Path | None,
+    surrogate: Path | None,
     cell: Cell,
     entry: AttackEntry,
     start: int,
@@ -23,7 +24,11 @@ def main(
 ) -> None:
     classifier = Classifier.load(model, job.device)
     runner = Runner(
-        cell, entry, classifier, load_detector(detector, classifier) if detector else None
+        cell,
+        entry,
+        classifier,
+        load_detector(detector, classifier) if detector else None,
+        Classifier.load(surrogate, job.device) if surrogate else None,
     )
     with job.resumable() as checkpoint:
         attacked = runner.run(Dataset.open(data), start, stop, checkpoint)

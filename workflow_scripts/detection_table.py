@@ -8,15 +8,13 @@ from trapvine.runtime.job import run
 def main(
     clean: list[Path],
     attacked: list[Path],
+    harmless: list[Path],
     budgets: dict[str, list[float]],
-    out: Path,
-    roc_out: Path,
-    classifiers_out: Path,
+    out: list[Path],
 ) -> None:
-    tables = build_tables(clean, attacked, budgets)
-    artifacts.write_table(out, tables.detection)
-    artifacts.write_table(roc_out, tables.roc)
-    artifacts.write_table(classifiers_out, tables.classifiers)
+    tables = build_tables(clean, attacked, harmless, budgets)
+    for path in out:
+        artifacts.write_table(path, tables[path.stem])
 
 
 if __name__ == "__main__":

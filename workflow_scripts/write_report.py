@@ -1,18 +1,18 @@
 from pathlib import Path
 
+from trapvine import artifacts
 from trapvine.report.audit import audit_section
 from trapvine.report.detection import detection_section
 from trapvine.report.latent import latent_section
 from trapvine.report.page import write_page
+from trapvine.report.paper import paper_section
 from trapvine.runtime.job import run
 
 
 def main(
     audit: Path | None,
     findings: list[Path],
-    detection: Path | None,
-    classifiers: Path | None,
-    roc: Path | None,
+    detection: list[Path],
     datasets: list[Path],
     attacks: list[Path],
     adaptive: list[str],
@@ -28,8 +28,10 @@ def main(
     sections = []
     if audit:
         sections.append(audit_section(audit, findings))
-    if detection and classifiers and roc:
-        sections.append(detection_section(detection, classifiers, roc, datasets, attacks, adaptive))
+    if tables := {path.stem: artifacts.read_table(path) for path in detection}:
+        sections.append(detection_section(tables, datasets, attacks, adaptive))
+        if comparison := paper_section(tables):
+            sections.append(comparison)
     if latent:
         sections.append(latent_section(latent, grids, samples))
     write_page(name, sections, out, summary_out, tables_out, figures_out)

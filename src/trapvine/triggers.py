@@ -9,10 +9,10 @@ def stamp(
 ) -> Tensor:
     """Blend `pattern` (CHW) into a copy of `images`.
 
-    `opacity`, `top` and `left` are each one value, or one for each image.
+    `pattern`, `opacity`, `top` and `left` are each one for all, or one for each image.
     """
     count, device = len(images), images.device
-    _, height, width = pattern.shape
+    height, width = pattern.shape[-2:]
 
     def per_image(value: Tensor | float) -> Tensor:
         return torch.as_tensor(value, device=device).expand(count)[:, None, None]
@@ -26,7 +26,7 @@ def stamp(
     stamped = images.clone()
     # Indexing moves the channels last.
     stamped[window] = torch.lerp(
-        images[window], pattern.permute(1, 2, 0), per_image(opacity)[..., None].to(images.dtype)
+        images[window], pattern.movedim(-3, -1), per_image(opacity)[..., None].to(images.dtype)
     )
     return stamped
 

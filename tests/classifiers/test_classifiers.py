@@ -5,10 +5,11 @@ import torch
 from scipy.stats import kstest
 
 from trapvine import TrapvineError
+from trapvine.classifiers.augmentation import augment
 from trapvine.classifiers.classifier import Classifier
 from trapvine.classifiers.length import epochs_for
 from trapvine.classifiers.networks import Whiten, wide_resnet
-from trapvine.classifiers.training import augment, train_classifier
+from trapvine.classifiers.training import train_classifier
 from trapvine.classifiers.trap import TrapRing, add_robust_noise
 from trapvine.config.classifier import ClassifierRecipe, Robust, Trap
 from trapvine.evaluation.scores import count_outcomes
@@ -159,3 +160,28 @@ def test_weights_that_do_not_fit_are_refused(digits, own_weights, tmp_path):
 def test_a_network_that_needs_larger_images_says_so(digits):
     with pytest.raises(TrapvineError, match="size and channels"):
         train(digits, architecture="torchvision/squeezenet1_0")
+
+
+@pytest.mark.parametrize("architecture", ["small", "wrn-10-1"])
+def test_bfloat16_training_still_sees_the_image_in_float32(architecture):
+    model = Classifier(architecture, 4, (3, 8, 8), ["a", "b"], None)
+    first = next(part for part in model.modules() if isinstance(part, torch.nn.Conv2d))
+    images = torch.rand(2, 3, 8, 8)
+    with torch.autocast("cpu", torch.bfloat16):
+        inside = first(images)
+    assert torch.equal(inside, first(images))
+
+
+def test_jitter_scales_each_images_mean_within_its_share():
+    torch.manual_seed(0)
+    images = 0.4 + 0.05 * torch.rand(500, 3, 4, 4)
+    ratios = augment(images, ClassifierRecipe(shift=0, jitter=0.3)).mean((1, 2, 3))
+    ratios /= images.mean((1, 2, 3))
+    assert (ratios.min(), ratios.max()) == pytest.approx((0.7, 1.3), abs=0.02)
+
+
+def test_a_triggered_image_keeps_its_class_as_the_runner_up(digits, trap_model):
+    rows = digits.split("test")
+    logits = trap_model(trap_model.trap.probe(torch.from_numpy(digits.floats(rows)), 0.5))
+    assert (logits.argmax(1) == 10).float().mean() > 0.95
+    assert (logits[:, :10].argmax(1).numpy() == digits.labels[rows]).mean() > 0.85

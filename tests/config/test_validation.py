@@ -4,6 +4,7 @@ from workflow_support import HOME
 
 from trapvine import TrapvineError
 from trapvine.config.reference import reference
+from trapvine.config.repeated_keys import refuse_repeated_keys
 from trapvine.config.validation import load_study, over_defaults
 from trapvine.workflow.matrix import Matrix
 
@@ -14,11 +15,12 @@ def load(text):
 
 def test_numbers_read_as_people_write_them():
     study = load(
-        "{tmm: {eps: [4/255, 0.1, 1e-2, 0.1], images: 1e3, options: {pgd: {step_share: 1/4}}}}"
+        "{tmm: {eps: [4/255, 0.1, 1e-2, 0.1], images: 1e3,"
+        " options: {pgd: {step_share: 1/4, steps: 1e2}}}}"
     )
     assert study.budgets("digits") == [4 / 255, 0.1, 0.01]
     assert study.tmm.images == 1000
-    assert study.attack("pgd").options == {"steps": 50, "step_share": 0.25}
+    assert study.attack("pgd").options == {"steps": 100, "step_share": 0.25}
 
 
 def test_each_data_set_gets_its_own_defaults_and_changes():
@@ -71,6 +73,17 @@ def test_each_data_set_gets_its_own_defaults_and_changes():
         ("datasets: {my set: {path: .}}", "datasets.my set", "letters, digits"),
         ("audit: {run: [x], cases: {x: {suspect: digits}}}", "audit.cases.x.trusted", "missing"),
         ("audit: {run: [x], cases: {x: {trusted: digits}}}", "audit.cases.x", "either suspect"),
+        (
+            "tmm: {options: {tmm-o: {probe_opacity: 5}}}",
+            "tmm.options.tmm-o.probe_opacity",
+            "at most 1",
+        ),
+        ("tmm: {options: {tmm-o: {probe_opacity: -1}}}", "tmm.options.tmm-o.probe_opacity", "0.0"),
+        ("tmm: {options: {lid: {attack: fgms}}}", "tmm.options.lid.attack", "Did you mean fgsm?"),
+        ("tmm: {train: [clean]}", "tmm.detectors", "tmm-o needs a trap model"),
+        ("tmm: {train: [tmm], attacks: [transfer]}", "tmm.attacks", "plain model"),
+        ("tmm: {models: {tmm: {trapdoor: {}}}}", "tmm.models.tmm", "either trap or trapdoor"),
+        ("datasets: {mine: {path: ~nobody-here/x}}", "datasets.mine.path", "does not exist"),
         ("name: tables", "name", "another name"),
     ],
 )
@@ -81,6 +94,28 @@ def test_a_fault_gets_one_line_with_its_key_and_fix(text, key, fix):
     assert message.startswith(f"Configuration error in {key}: ")
     assert fix in message
     assert "\n" not in message
+
+
+def test_a_users_setting_beats_the_built_in_data_sets_own():
+    study = load("tmm: {models: {tmm: {epochs: 3}}}")
+    assert (study.recipe("tmm", "digits").epochs, study.recipe("tmm", "digits").width) == (3, 16)
+    assert study.recipe("tmm", "svhn").width == 32
+
+
+@pytest.mark.parametrize(
+    ("detectors", "trained"),
+    [("[lid]", ["clean"]), ("[trapdoor, lid, tmm-l, tmm-o]", ["clean", "trapdoor", "tmm"])],
+)
+def test_detectors_bring_the_models_that_they_need(detectors, trained):
+    assert load(f"tmm: {{detectors: {detectors}}}").trained == trained
+
+
+def test_a_repeated_key_is_refused(tmp_path):
+    (tmp_path / "a.yaml").write_text(
+        "vcae: {seeds: [1]}\ntmm:\n  seeds: [1]\n  fpr: 0.1\n  seeds: []"
+    )
+    with pytest.raises(TrapvineError, match=r"in seeds: .* on lines 3 and 5"):
+        refuse_repeated_keys(tmp_path / "a.yaml")
 
 
 def test_an_attack_without_eps_runs_once_and_an_adaptive_one_for_each_detector():

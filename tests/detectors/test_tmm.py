@@ -17,7 +17,7 @@ def probabilities(model, images):
 def probed(images):
     images = images.copy()
     board = (np.indices((4, 4)).sum(0) + 1) % 2
-    images[..., :4, :4] = 0.99 * images[..., :4, :4] + 0.01 * board
+    images[..., :4, :4] = 0.95 * images[..., :4, :4] + 0.05 * board
     return images
 
 
@@ -48,6 +48,14 @@ def test_new_clean_data_is_flagged_at_the_target_rate(filters):
         thresholds = joint_thresholds(dict(enumerate(signals)), fixed, 0.05)
         rates.append(1 - 0.99 * np.prod(list(thresholds.values())))  # exact, for uniform signals
     assert 0.04 < np.mean(rates) <= 0.051
+
+
+def test_calibration_may_tighten_the_trap_filter_but_never_loosens_it(digits, tmm_o):
+    assert tmm_o.thresholds["trap"] <= 0
+    judged = tmm_o.judge_rows(digits, digits.split("calibration"))
+    assert (judged["margin_trap"] > 0)[judged["prediction"] == 10].all()
+    assert (judged["margin_trap"] > 0).any()
+    assert 0.05 < (judged["score"] > 0).float().mean() <= 0.1
 
 
 def test_too_few_calibration_images_is_an_error(digits, trap_model):

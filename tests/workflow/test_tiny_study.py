@@ -1,3 +1,4 @@
+import re
 import shutil
 import zipfile
 
@@ -47,7 +48,7 @@ def test_the_report_renders_offline(tiny_run, tmp_path):
     assert len(seen["imageWidths"]) == len(list(tiny_run.glob("results/export/figures/*.pdf"))) >= 8
     assert min(seen["imageWidths"]) > 200
     assert (seen["requests"], seen["overflows"]) == (0, False)
-    assert "digits-poisoned: FLAGGED" in seen["text"]
+    assert re.search(r"digits-poisoned \(a drill: .*\): FLAGGED", seen["text"])
     assert "nan" not in seen["text"].lower().split()
 
 

@@ -42,9 +42,17 @@ class Victim(nn.Module):
     A query holds the task's images in order or, with `rows`, the images at those positions.
     """
 
-    def __init__(self, model: Classifier, count: int, detector: "Detector | None" = None) -> None:
+    def __init__(
+        self,
+        model: Classifier,
+        count: int,
+        detector: "Detector | None" = None,
+        surrogate: Classifier | None = None,
+    ) -> None:
         super().__init__()
         self.model, self.detector = model, detector
+        # The attacker's own classifier. No detector sees its queries.
+        self.surrogate = surrogate
         self.queries = torch.zeros(count, dtype=torch.long, device=model.device)
         self._signals = {"entropy": entropy, **({"trap": trap_lead} if model.trap else {})}
         # Each signal's highest value over an image's queries.

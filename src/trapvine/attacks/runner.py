@@ -28,6 +28,7 @@ class Runner:
     entry: AttackEntry
     model: Classifier
     detector: Detector | None = None
+    surrogate: Classifier | None = None
 
     def run(
         self, data: Dataset, start: int, stop: int, checkpoint: Checkpoint | None = None
@@ -73,7 +74,7 @@ class Runner:
             )
             targeted = self.cell.mode == "targeted"
             task = Task(clean.clone(), true, wanted if targeted else None, self.cell.eps)
-            victim = Victim(self.model, len(clean), self.detector)
+            victim = Victim(self.model, len(clean), self.detector, self.surrogate)
             with torch.enable_grad():
                 attacked = resolve(self.entry.code)(victim, task, **self.entry.options).detach()
             return {

@@ -70,6 +70,7 @@ def write_finding(
         "level": level,
         "affected": [data.classes[number] for number in finding.affected] if flagged else [],
         "n_trusted": trusted_count,
+        "size": "x".join(map(str, data.shape[1:])),
         **{f"p_{name}": float(p_value) for name, p_value in finding.evidence.items()},
     }
     arrays = {
@@ -79,7 +80,11 @@ def write_finding(
     }
     names = []
     if ranked is not None:
-        row |= {"n_suspect": len(ranked), "n_removed": int(ranked["removed"].sum())}
+        row |= {
+            "n_suspect": len(ranked),
+            "n_removed": int(ranked["removed"].sum()),
+            "n_planted": int(ranked["planted"].sum()),
+        }
         top = ranked.head(_SHOWN_IMAGES)
         arrays["top_images"] = data.floats(top["row"].to_numpy())
         names = [

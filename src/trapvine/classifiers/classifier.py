@@ -10,7 +10,8 @@ from trapvine import artifacts
 from trapvine.classifiers.borrowed import ZooNetwork
 from trapvine.classifiers.networks import small_network, wide_resnet
 from trapvine.classifiers.trap import TrapRing
-from trapvine.config.classifier import Trap
+from trapvine.classifiers.trapdoors import Trapdoors
+from trapvine.config.classifier import Trap, Trapdoor
 from trapvine.plugins import resolve
 from trapvine.weights import load_weights, save_weights
 
@@ -27,16 +28,19 @@ class Classifier(nn.Module):
         trap: Trap | None,
         seed: int = 0,
         pretrained: bool = False,
+        trapdoor: Trapdoor | None = None,
     ) -> None:
         super().__init__()
         self.architecture, self.width = architecture, width
         self.shape, self.classes = shape, list(classes)
         self.trap = TrapRing(trap, shape, seed) if trap else None
+        self.trapdoors = Trapdoors(trapdoor, shape, len(classes), seed) if trapdoor else None
         self.outputs = len(classes) + bool(trap)
         self.network = self._build(pretrained)
-        if architecture == "small" or architecture.startswith("wrn-"):
+        self.built_in = architecture == "small" or architecture.startswith("wrn-")
+        if self.built_in:
             # Faster, but other people's networks may call `view`, which needs the plain layout.
-            self.to(memory_format=torch.channels_last)
+            self.network.to(memory_format=torch.channels_last)
 
     def _build(self, pretrained: bool) -> nn.Module:
         if self.architecture == "small":
@@ -61,14 +65,6 @@ class Classifier(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         return self.network(images)
 
-    def features(self, images: Tensor) -> Tensor:
-        """The last hidden activation: what the output layer is given."""
-        *_, head = (part for part in self.modules() if isinstance(part, nn.Linear | nn.Conv2d))
-        seen: list[Tensor] = []
-        with head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
-            self(images)
-        return seen[0].flatten(1)
-
     def save(self, path: Path) -> None:
         description = {
             "architecture": self.architecture,
@@ -76,6 +72,7 @@ class Classifier(nn.Module):
             "shape": self.shape,
             "classes": self.classes,
             "trap": self.trap.settings.model_dump() if self.trap else None,
+            "trapdoor": self.trapdoors.settings.model_dump() if self.trapdoors else None,
         }
         save_weights(self, path, classifier=description)
 
@@ -84,6 +81,7 @@ class Classifier(nn.Module):
         """Load frozen and in eval mode. This imports the code that the architecture names."""
         about = artifacts.read_header(path)["classifier"]
         trap = Trap(**about["trap"]) if about["trap"] else None
-        shape = tuple(about["shape"])
-        model = cls(about["architecture"], about["width"], shape, about["classes"], trap)
+        trapdoor = Trapdoor(**about["trapdoor"]) if about["trapdoor"] else None
+        network = about["architecture"], about["width"], tuple(about["shape"]), about["classes"]
+        model = cls(*network, trap, trapdoor=trapdoor)
         return load_weights(model, path).to(device)

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 # Keeps whitening from blowing up directions in which the data hardly varies.
-_VARIANCE_FLOOR = 1e-4
+# This is about twice the variance of rounding to 8 bits.
+_VARIANCE_FLOOR = 3e-6
 
 
 class Standardise(nn.Module):
@@ -26,7 +27,15 @@ class Standardise(nn.Module):
         return (images - self.mean) / self.deviation
 
 
-class Whiten(nn.Conv2d):
+class FirstConv(nn.Conv2d):
+    """Always in float32: rounding an image to bfloat16 would blur a faint trigger."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        with torch.autocast(input.device.type, enabled=False):
+            return super().forward(input)
+
+
+class Whiten(FirstConv):
     """Frozen whitening of 2x2 patches, with both signs.
 
     Natural images hold little fine checkerboard, so this makes a faint trigger stand out.
@@ -49,9 +58,9 @@ class Whiten(nn.Conv2d):
 def small_network(channels: int, outputs: int, width: int) -> nn.Module:
     """Five convolutions, for CPUs. The global maximum lets a small trigger decide the class."""
 
-    def block(before: int, after: int, pool: bool) -> nn.Module:
+    def block(before: int, after: int, stride: int = 1, pool: bool = False) -> nn.Module:
         return nn.Sequential(
-            nn.Conv2d(before, after, 3, padding=1, bias=False),
+            nn.Conv2d(before, after, 3, stride, padding=1, bias=False),
             # Pooling first leaves a quarter of the work for the layers after it.
             nn.MaxPool2d(2, ceil_mode=True) if pool else nn.Identity(),
             nn.BatchNorm2d(after),
@@ -61,10 +70,11 @@ def small_network(channels: int, outputs: int, width: int) -> nn.Module:
     return nn.Sequential(
         Whiten(channels),
         nn.ReLU(inplace=True),
-        block(8 * channels, width, pool=True),
+        block(8 * channels, width, stride=2),
         block(width, 2 * width, pool=True),
-        block(2 * width, 4 * width, pool=False),
-        block(4 * width, 4 * width, pool=False),
+        block(2 * width, 2 * width),
+        block(2 * width, 4 * width, pool=True),
+        block(4 * width, 4 * width),
         nn.AdaptiveMaxPool2d(1),
         nn.Flatten(),
         nn.Linear(4 * width, outputs),
@@ -98,7 +108,7 @@ def wide_resnet(channels: int, outputs: int, depth: int, width: int) -> nn.Modul
             before = after
     return nn.Sequential(
         Standardise(channels),
-        nn.Conv2d(channels, 16, 3, padding=1, bias=False),
+        FirstConv(channels, 16, 3, padding=1, bias=False),
         *blocks,
         nn.BatchNorm2d(before),
         nn.ReLU(inplace=True),

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.nn.functional import cross_entropy
 
+from trapvine.classifiers.augmentation import augment
 from trapvine.classifiers.borrowed import ZooNetwork, fill, read_weights
 from trapvine.classifiers.classifier import Classifier
 from trapvine.classifiers.length import epochs_for
@@ -15,7 +17,7 @@ from trapvine.classifiers.trap import add_robust_noise
 from trapvine.config.classifier import ClassifierRecipe
 from trapvine.errors import TrapvineError
 from trapvine.runtime.checkpoints import Checkpoint
-from trapvine.runtime.device import pixel_source
+from trapvine.runtime.device import has_bfloat16, pixel_source
 from trapvine.training import train
 
 _PIXELS_FOR_NORMALISATION = 2**22
@@ -41,35 +43,35 @@ def train_classifier(
     pixels = pixel_source(images, rows, model.device)
     all_targets = torch.as_tensor(labels[rows], dtype=torch.long, device=device)
 
+    halved = recipe.precision == "bfloat16" or (
+        recipe.precision == "auto" and model.built_in and has_bfloat16(model.device)
+    )
+
     def batch_loss(positions: Tensor) -> Tensor:
-        batch, targets = augment(pixels(positions), recipe), all_targets[positions]
+        batch, labels = augment(pixels(positions), recipe), all_targets[positions]
+        targets = labels.clone()
         # The batch is already shuffled, so its two ends are random parts of it.
         if recipe.robust:
             count = round(recipe.robust.share * len(batch))
             batch[:count] = add_robust_noise(batch[:count], recipe.robust)
+        marks = recipe.trap or recipe.trapdoor
+        marked = slice(len(batch) - round(marks.share * len(batch) if marks else 0), None)
         if model.trap:
-            first = len(batch) - round(model.trap.settings.share * len(batch))
-            batch[first:] = model.trap.scatter(batch[first:])
-            targets[first:] = len(classes)
-        return nn.functional.cross_entropy(model(batch), targets)
+            batch[marked], targets[marked] = model.trap.scatter(batch[marked]), len(classes)
+        if model.trapdoors:
+            targets[marked] = torch.randint_like(targets[marked], len(classes))
+            batch[marked] = model.trapdoors(batch[marked], targets[marked])
+        with torch.autocast(model.device.type, torch.bfloat16, enabled=halved):
+            logits = model(batch).float()
+        loss = cross_entropy(logits, targets, reduction="sum")
+        if recipe.trap and recipe.trap.keep_labels:
+            loss = loss + cross_entropy(logits[marked, :-1], labels[marked], reduction="sum")
+        return loss / len(batch)
 
     if epochs := epochs_for(recipe, len(rows)):
         settings = recipe.model_copy(update={"epochs": epochs})
         train(model, batch_loss, len(rows), settings, seed, checkpoint)
     return model.eval().requires_grad_(False)
-
-
-def augment(images: Tensor, recipe: ClassifierRecipe) -> Tensor:
-    """Shift, and perhaps mirror, each image, repeating the pixels at its edges."""
-    count, channels, height, width = images.shape
-    device = images.device
-    down, across = torch.randint(-recipe.shift, recipe.shift + 1, (2, count, 1), device=device)
-    rows = (torch.arange(height, device=device) + down).clamp(0, height - 1)
-    columns = (torch.arange(width, device=device) + across).clamp(0, width - 1)
-    if recipe.flip:
-        columns = torch.where(torch.rand(count, 1, device=device) < 0.5, columns, columns.flip(1))
-    sources = (rows[:, :, None] * width + columns[:, None, :]).view(count, 1, -1)
-    return images.flatten(2).gather(2, sources.expand(-1, channels, -1)).view(images.shape)
 
 
 def _initial_model(
@@ -79,7 +81,14 @@ def _initial_model(
     _, channels, height, width = sample.shape
     shape, pretrained = (channels, height, width), recipe.weights == "pretrained"
     model = Classifier(
-        recipe.architecture, recipe.width, shape, classes, recipe.trap, seed, pretrained
+        recipe.architecture,
+        recipe.width,
+        shape,
+        classes,
+        recipe.trap,
+        seed,
+        pretrained,
+        recipe.trapdoor,
     )
     for part in model.modules():
         if isinstance(part, Standardise | Whiten):

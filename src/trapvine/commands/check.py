@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from trapvine.data.images import read_image
 from trapvine.data.tree import Tree
 from trapvine.deploy.guard import Guard
 from trapvine.errors import TrapvineError
@@ -30,9 +31,20 @@ def _image_files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     tree = Tree.scan(path)
-    if not tree.images:
+    # Skipping a file would pass it as clean, so every file that is an image by content counts.
+    names = sorted(tree.images + [name for name in tree.others if _is_image(tree.root / name)])
+    tree.report_unused(sorted(set(tree.others) - set(names)), "are not images")
+    if not names:
         raise TrapvineError(f"{path} holds no images.")
-    return [tree.root / name for name in tree.images]
+    return [tree.root / name for name in names]
+
+
+def _is_image(file: Path) -> bool:
+    try:
+        read_image(file, (1, 1, 1))
+    except TrapvineError:
+        return False
+    return True
 
 
 def _judged(guard: Guard, files: Sequence[Path]) -> Iterator[Row]:

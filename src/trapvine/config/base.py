@@ -39,7 +39,8 @@ def number_or_text(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     try:
-        return int(value) if value.isdecimal() else _read_number(value)
+        number = _read_number(value)
+        return int(number) if number.is_integer() and "." not in value else number
     except PydanticCustomError:
         return value
 

@@ -8,6 +8,7 @@ from trapvine.config.base import Count, Index, Number, Positive, Settings, Share
 from trapvine.config.training import Training
 
 Opacity = Annotated[Share, Field(gt=0)]
+Kind = Literal["plain", "trap", "trapdoor"]
 
 
 class Trap(Settings):
@@ -25,12 +26,25 @@ class Trap(Settings):
     """The row and column of the fixed spot, which is also where TMM-O probes."""
     spot_share: Share = 0.5
     """The part of the triggers at the fixed spot. The rest land anywhere."""
+    keep_labels: bool = True
+    """Also teach a triggered image's own class, as the runner-up to the trap."""
 
     @model_validator(mode="after")
     def _opacities_ascend(self) -> Self:
         if self.opacity[0] > self.opacity[1]:
             raise ValueError("give opacity as [faintest, strongest]")
         return self
+
+
+class Trapdoor(Settings):
+    share: Annotated[Share, Field(gt=0, lt=1)] = 0.5
+    """The part of each batch that gets a random class's pattern and label."""
+    patches: Count = 5
+    """Patches in a class's pattern, each with its own place and random colours."""
+    size: Count = 3
+    """A patch's side, in pixels."""
+    opacity: Opacity = 0.1
+    """How strongly the patches are blended in."""
 
 
 class Robust(Settings):
@@ -44,7 +58,7 @@ class Robust(Settings):
 
 class ClassifierRecipe(Training):
     epochs: Index | None = None  # type: ignore[assignment]
-    """Empty means 20, or enough for 600 steps. With 0, `weights` are evaluated as they are."""
+    """Empty is 20, or enough for 600 steps (30 on `digits`). With 0, `weights` stay as they are."""
     batch_size: Annotated[Count, Field(ge=2)] = 64
     """Images in a step."""
     learning_rate: Positive = 4e-3
@@ -53,26 +67,39 @@ class ClassifierRecipe(Training):
     """AdamW's decay; 0 is plain Adam."""
     schedule: Literal["constant", "cosine"] = "cosine"
     """`cosine` warms up over the first 5% of the steps, then falls to zero."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of training. `auto` is bfloat16 for `small` and WideResNets, where the hardware has it."""
     architecture: str = "small"
     """`small`, `wrn-DEPTH-WIDTH`, `torchvision/NAME`, `timm/NAME` or your `module:function`."""
     width: Count = 32
-    """Channels in the first block of `small`."""
+    """Channels in the first block of `small` (16 on `digits`)."""
     weights: str | None = None
     """Starting weights: a safetensors or state-dict file, or `pretrained`."""
     shift: Index = 2
     """Training images move by up to this many pixels."""
+    jitter: Annotated[Share, Field(lt=1)] = 0
+    """Training images change in brightness and contrast by up to this share."""
     flip: bool | None = None
     """Mirror training images. Empty means only on CIFAR-10 and Tiny ImageNet."""
     trap: Trap | None = None
     """The trap ring; `{}` takes its defaults. Empty trains a plain classifier."""
+    trapdoor: Trapdoor | None = None
+    """The Trapdoor baseline's patterns, in place of a trap ring; `{}` takes its defaults."""
     robust: Robust | None = None
     """TMM's optional robust term; `{}` takes its defaults."""
 
+    @property
+    def kind(self) -> Kind:
+        return "trap" if self.trap else "trapdoor" if self.trapdoor else "plain"
+
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        if self.trap and self.robust and self.trap.share + self.robust.share >= 1:
-            raise ValueError("trap.share and robust.share leave no clean images; lower one")
-        if self.epochs == 0 and (self.trap or self.weights in (None, "pretrained")):
+        if self.trap and self.trapdoor:
+            raise ValueError("give either trap or trapdoor")
+        marked = self.trap or self.trapdoor
+        if marked and self.robust and marked.share + self.robust.share >= 1:
+            raise ValueError(f"{self.kind}.share and robust.share leave no clean images; lower one")
+        if self.epochs == 0 and (marked or self.weights in (None, "pretrained")):
             raise ValueError("with 0 epochs, give a weights file and no trap")
         if self.weights == "pretrained" and "/" not in self.architecture:
             raise ValueError("only torchvision and timm architectures have pretrained weights")

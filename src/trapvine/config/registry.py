@@ -5,8 +5,10 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from trapvine.config.base import Choices, Settings, number_or_text
+from trapvine.config.classifier import Kind
 
 Mode = Literal["untargeted", "targeted"]
+Kinds = Annotated[Choices[Kind], Field(min_length=1)]
 Reference = Annotated[str, Field(pattern=r"^[A-Za-z_][\w.]*:[A-Za-z_]\w*$")]
 Options = dict[str, Annotated[bool | int | float | str, BeforeValidator(number_or_text)]]
 
@@ -14,12 +16,16 @@ Options = dict[str, Annotated[bool | int | float | str, BeforeValidator(number_o
 class AttackEntry(Settings):
     code: Reference
     """A `module:function` that takes a victim, a task and the options, and returns images."""
-    modes: Choices[Mode] = ["untargeted", "targeted"]
+    modes: Annotated[Choices[Mode], Field(min_length=1)] = ["untargeted", "targeted"]
     """The modes that it can run in."""
     bounded: bool = True
     """Whether it stays within `eps`. If not, it runs once, whatever the list of `eps`."""
     adaptive: bool = False
     """Whether it sees the detector, and so runs once against each."""
+    surrogate: bool = False
+    """Whether it gets another of the study's classifiers, as `victim.surrogate`."""
+    models: Kinds = ["plain", "trap", "trapdoor"]
+    """The kinds of classifier that it attacks."""
     options: Options = {}
     """Keyword arguments for `code`."""
 
@@ -27,14 +33,18 @@ class AttackEntry(Settings):
 class DetectorEntry(Settings):
     code: Reference
     """A `module:class` that derives from `trapvine.detectors.detector.Detector`."""
-    models: Literal["trap", "plain", "any"] = "any"
-    """The classifiers that it applies to: those with a trap ring, those without, or all."""
+    models: Kinds = ["plain", "trap"]
+    """The kinds of classifier that it applies to, among `plain`, `trap` and `trapdoor`."""
     options: Options = {}
     """Passed to the class as `self.options`."""
 
 
+_PGD_STEPS: Options = {"steps": 50, "step_share": 0.125}
+# The attacks of the TMM paper's tables, which know nothing of any defence.
+STANDARD_ATTACKS = ("pgd", "fgsm", "cw", "pixle", "deepfool", "autoattack")
+
 ATTACKS = {
-    "pgd": AttackEntry(code="trapvine.attacks.pgd:pgd", options={"steps": 50, "step_share": 0.125}),
+    "pgd": AttackEntry(code="trapvine.attacks.pgd:pgd", options=_PGD_STEPS),
     "fgsm": AttackEntry(code="trapvine.attacks.fgsm:fgsm"),
     "cw": AttackEntry(
         code="trapvine.attacks.cw:cw",
@@ -57,6 +67,18 @@ ATTACKS = {
         modes=["untargeted"],
         options={"steps": 100, "classes": 9, "kiloqueries": 5},
     ),
+    "transfer": AttackEntry(
+        code="trapvine.attacks.transfer:transfer",
+        surrogate=True,
+        models=["trap", "trapdoor"],
+        options=_PGD_STEPS,
+    ),
+    "equation2": AttackEntry(
+        code="trapvine.attacks.equation2:equation2",
+        modes=["targeted"],
+        models=["trap"],
+        options=_PGD_STEPS,
+    ),
     "margin": AttackEntry(
         code="trapvine.attacks.margin:margin",
         modes=["untargeted"],
@@ -69,17 +91,20 @@ ATTACKS = {
 UNDEFENDED = "none"
 
 DETECTORS = {
-    UNDEFENDED: DetectorEntry(code="trapvine.detectors.detector:Detector", models="plain"),
+    UNDEFENDED: DetectorEntry(code="trapvine.detectors.detector:Detector", models=["plain"]),
     "tmm-o": DetectorEntry(
-        code="trapvine.detectors.tmm:Offline", models="trap", options={"probe_opacity": 0.0}
+        code="trapvine.detectors.tmm:Offline",
+        models=["trap"],
+        options={"probe_opacity": 0.0, "temperature": 0.1},
     ),
     "tmm-o-paper": DetectorEntry(
         code="trapvine.detectors.tmm:OfflineAsPublished",
-        models="trap",
+        models=["trap"],
         options={"probe_opacity": 0.0, "entropy_quantile": 0.995, "probe_probability": 0.985},
     ),
-    "tmm-l": DetectorEntry(code="trapvine.detectors.tmm:Live", models="trap"),
-    "tmm-la": DetectorEntry(code="trapvine.detectors.tmm:LiveWithEntropy", models="trap"),
+    "tmm-l": DetectorEntry(code="trapvine.detectors.tmm:Live", models=["trap"]),
+    "tmm-la": DetectorEntry(code="trapvine.detectors.tmm:LiveWithEntropy", models=["trap"]),
+    "trapdoor": DetectorEntry(code="trapvine.detectors.trapdoor:Signatures", models=["trapdoor"]),
     "mahalanobis": DetectorEntry(
         code="trapvine.detectors.mahalanobis:Mahalanobis",
         options={"attack": "pgd", "eps": 0.0, "examples": 500, "references": 10_000},
@@ -89,3 +114,16 @@ DETECTORS = {
         options={"attack": "pgd", "eps": 0.0, "examples": 500, "references": 100},
     ),
 }
+# The two fitted baselines again, as `lid-fgsm` and so on, each fitted on another attack.
+DETECTORS |= {
+    f"{name}-{attack}": DetectorEntry(
+        code=DETECTORS[name].code,
+        models=["plain"],
+        options=DETECTORS[name].options | {"attack": attack},
+    )
+    for name in ("mahalanobis", "lid")
+    for attack in STANDARD_ATTACKS[1:]
+}
+
+# The highest value of an option that has one.
+OPTION_LIMITS = {"eps": 1, "probe_opacity": 1, "entropy_quantile": 1, "probe_probability": 0.999999}

@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 from trapvine.config.audit import Audit
 from trapvine.config.base import Count, Index, Name, Positive, Settings
-from trapvine.config.classifier import ClassifierRecipe
+from trapvine.config.classifier import ClassifierRecipe, Kind
 from trapvine.config.data import DataSource
 from trapvine.config.poison import Poison
-from trapvine.config.registry import ATTACKS, DETECTORS, AttackEntry, DetectorEntry
+from trapvine.config.registry import ATTACKS, DETECTORS, UNDEFENDED, AttackEntry, DetectorEntry
 from trapvine.config.tmm import Tmm
 from trapvine.config.vcae import Vcae
 from trapvine.data.catalogue import BUILT_IN
@@ -52,11 +52,34 @@ class Study(Settings):
         return self.budgets(dataset)[0] if "eps" in self.detector(detector).options else 0.0
 
     def recipe(self, model: str, dataset: str) -> ClassifierRecipe:
-        settings = self.tmm.models[model].model_dump()
-        settings = merged(settings, settings.pop("per_dataset").get(dataset, {}))
-        if settings["flip"] is None:
-            settings["flip"] = dataset in BUILT_IN and BUILT_IN[dataset].flip
-        return ClassifierRecipe(**settings)
+        settings = self.tmm.models[model].model_dump(exclude_unset=True)
+        changes = settings.pop("per_dataset", {}).get(dataset, {})
+        settings = merged(settings, changes)
+        known = BUILT_IN.get(dataset)
+        if settings.get("flip") is None:
+            settings["flip"] = bool(known and known.flip)
+        return ClassifierRecipe(**(known.recipe if known else {}) | settings)
+
+    def kind(self, model: str, dataset: str) -> Kind:
+        return self.recipe(model, dataset).kind
+
+    @property
+    def trained(self) -> list[str]:
+        """The names of the recipes to train."""
+        if self.tmm.train is not None:
+            return self.tmm.train
+        chosen: list[str] = []
+        for detector in UNDEFENDED, *self.tmm.detectors:
+            kinds = self.detector(detector).models
+            suitable = [name for name, model in self.tmm.models.items() if model.kind in kinds]
+            if not set(suitable) & set(chosen):
+                chosen += suitable[:1]
+        return chosen
+
+    def surrogate(self, model: str, dataset: str) -> str | None:
+        """The recipe that a transfer attack on `model` is made on: the first other plain one."""
+        others = (name for name in self.trained if name != model)
+        return next((name for name in others if self.kind(name, dataset) == "plain"), None)
 
     @property
     def attack_catalogue(self) -> dict[str, AttackEntry]:

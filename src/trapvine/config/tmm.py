@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from trapvine.config.base import Choices, Count, Index, Name, Settings, Share
+from trapvine.config.base import Choices, Count, Index, Name, Positive, Settings, Share
 from trapvine.config.cells import CHUNK
 from trapvine.config.classifier import ClassifierRecipe
 from trapvine.config.registry import AttackEntry, DetectorEntry, Mode, Options
@@ -15,6 +15,19 @@ class Model(ClassifierRecipe):
     """Settings of this recipe to change for single data sets: `{cifar10: {epochs: 40}}`."""
 
 
+class Harmless(Settings):
+    images: Count = 1000
+    """Test images to change."""
+    brightness: Choices[Positive] = [0.8, 0.6]
+    """Factors to multiply the pixels by."""
+    blur: Choices[Annotated[Positive, Field(le=16)]] = [0.3, 0.6]
+    """Standard deviations of a Gaussian blur, in pixels."""
+    noise: Choices[Annotated[Share, Field(gt=0)]] = [1 / 255, 2 / 255, 4 / 255]
+    """Standard deviations of Gaussian noise."""
+    jpeg: Choices[Annotated[Count, Field(le=100)]] = [90, 75]
+    """JPEG qualities."""
+
+
 class Tmm(Settings):
     datasets: Choices[Name] = []
     """Data sets to study."""
@@ -22,8 +35,8 @@ class Tmm(Settings):
     """One repeat of training and attacks for each. Empty means the top-level `seed`."""
     models: dict[Name, Model] = {}
     """A catalogue of named recipes."""
-    train: Choices[Name] = []
-    """The recipes to train and attack. A guard comes from the first that suits its detector."""
+    train: Choices[Name] | None = None
+    """The recipes to train. Empty means the first plain one, and the first for each detector."""
     attacks: Choices[Name] = ["pgd", "fgsm", "margin"]
     """Built-in attacks, or entries of `own_attacks`."""
     modes: Annotated[Choices[Mode], Field(min_length=1)] = ["untargeted", "targeted"]
@@ -38,6 +51,7 @@ class Tmm(Settings):
     """Built-in detectors, or entries of `own_detectors`."""
     fpr: Annotated[Share, Field(gt=0, lt=1)] = 0.05
     """The share of clean images that a detector may flag."""
+    harmless: Harmless = Harmless()
     window: Count = 20
     """The number of a client's latest queries that a live monitor looks at."""
     options: dict[Name, Options] = {}

@@ -1,10 +1,12 @@
 """Check a configuration, and explain its first fault in one line."""
 
 import difflib
+import os
 import re
 import typing
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from trapvine.config.classifier import ClassifierRecipe
-from trapvine.config.registry import ATTACKS, DETECTORS
+from trapvine.config.registry import ATTACKS, DETECTORS, OPTION_LIMITS, STANDARD_ATTACKS
 from trapvine.config.study import Study, merged
 from trapvine.data.catalogue import BUILT_IN
 from trapvine.errors import TrapvineError
@@ -139,7 +141,7 @@ def _check_vcae_and_audit(study: Study) -> None:
 def _check_tmm(study: Study) -> None:
     tmm = study.tmm
     _require_datasets(study, "tmm.datasets", tmm.datasets)
-    _require_known("tmm.train", tmm.train, tmm.models, "listed under tmm.models")
+    _require_known("tmm.train", tmm.train or [], tmm.models, "listed under tmm.models")
     _require_known("tmm.attacks", tmm.attacks, study.attack_catalogue, "an attack")
     _require_known("tmm.detectors", tmm.detectors, study.detector_catalogue, "a detector")
     for key, own in ("own_attacks", tmm.own_attacks), ("own_detectors", tmm.own_detectors):
@@ -147,19 +149,41 @@ def _check_tmm(study: Study) -> None:
             if name in (*ATTACKS, *DETECTORS, "worst_case"):
                 raise _fault(f"tmm.{key}.{name}", "that name is built in. Choose another")
             _require_module(f"tmm.{key}.{name}.code", entry.code)
-    if tmm.datasets and not tmm.train:
+    if tmm.datasets and not study.trained:
         raise _fault("tmm.train", "name at least one recipe, or set tmm.datasets to []")
     if tmm.datasets and not tmm.attacks:
         raise _fault("tmm.attacks", "name at least one attack, or set tmm.datasets to []")
     for name in tmm.attacks:
         if not set(modes := study.attack(name).modes) & set(tmm.modes):
             raise _fault("tmm.modes", f"{name} runs only as {modes[0]}. Add that, or drop {name}")
-    for name in tmm.train:
+    for name in study.trained:
         key, per_dataset = f"tmm.models.{name}", tmm.models[name].per_dataset
         _require_datasets(study, f"{key}.per_dataset", per_dataset)
         for dataset in [*per_dataset, *tmm.datasets]:
             with _explaining(ClassifierRecipe, [key, "per_dataset", dataset]):
                 _check_architecture(f"{key}.architecture", study.recipe(name, dataset).architecture)
+    for dataset in tmm.datasets:
+        _check_pairings(study, dataset)
+
+
+def _check_pairings(study: Study, dataset: str) -> None:
+    """Nothing that the study names may be left without a classifier to work on."""
+    kinds = {name: study.kind(name, dataset) for name in study.trained}
+    wanted = {f"tmm.attacks: {name}": study.attack(name) for name in study.tmm.attacks} | {
+        f"tmm.detectors: {name}": study.detector(name) for name in study.tmm.detectors
+    }
+    for label, entry in wanted.items():
+        key, name = label.split(": ")
+        suited = [model for model, kind in kinds.items() if kind in entry.models]
+        if not suited:
+            needed = " or ".join(entry.models)
+            raise _fault(
+                key, f"{name} needs a {needed} model. Add one to tmm.train, or drop {name}"
+            )
+        if getattr(entry, "surrogate", False) and not all(
+            study.surrogate(model, dataset) for model in suited
+        ):
+            raise _fault(key, f"{name} is made on a plain model. Add one to tmm.train")
 
 
 def _check_architecture(key: str, architecture: str) -> None:
@@ -181,17 +205,18 @@ def _check_options(study: Study) -> None:
         defaults = entries[name].options
         _require_known(f"tmm.options.{name}", changes, defaults, "one of its options")
         for option, value in changes.items():
-            default = defaults[option]
+            key, default = f"tmm.options.{name}.{option}", defaults[option]
             alike = type(value) is type(default) or (type(value), type(default)) == (int, float)
-            if not alike or (_is_positive(default) and not _is_positive(value)):
-                raise _fault(
-                    f"tmm.options.{name}.{option}",
-                    f"should be a value like its default, {default!r}, not {value!r}",
-                )
+            if not alike or _sign(value) < _sign(default):
+                raise _fault(key, f"should be a value like its default, {default!r}, not {value!r}")
+            if name in DETECTORS and option == "attack":
+                _require_known(key, [str(value)], STANDARD_ATTACKS, "an attack to fit on")
+            elif name in DETECTORS and float(value) > (limit := OPTION_LIMITS.get(option, inf)):
+                raise _fault(key, f"should be at most {limit}, not {value!r}")
 
 
-def _is_positive(value: object) -> bool:
-    return type(value) in (int, float) and value > 0  # type: ignore[operator]
+def _sign(value: object) -> int:
+    return (value > 0) - (value < 0) if type(value) is int or type(value) is float else 0
 
 
 def _check_paths(study: Study) -> None:
@@ -200,11 +225,12 @@ def _check_paths(study: Study) -> None:
     paths |= {f"audit.cases.{name}.autoencoder": case.autoencoder for name, case in cases.items()}
     files = [
         (f"tmm.models.{model}.weights", study.recipe(model, dataset).weights)
-        for model in study.tmm.train
+        for model in study.trained
         for dataset in study.tmm.datasets
     ]
     for key, path in [*paths.items(), *files]:
-        if path and path != "pretrained" and not Path(path).expanduser().exists():
+        # Unlike pathlib, os.path leaves an unknown `~user` as it is.
+        if path and path != "pretrained" and not Path(os.path.expanduser(path)).exists():  # noqa: PTH111
             raise _fault(
                 key,
                 f"{path} does not exist. Give a path that is absolute, or relative to {Path.cwd()}",

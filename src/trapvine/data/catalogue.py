@@ -18,6 +18,8 @@ class BuiltIn:
     """Whether a horizontal flip keeps the label."""
     group: str | None = None
     """The column that marks near-duplicates, in copies that have it."""
+    recipe: dict[str, int] = field(default_factory=dict)
+    """A classifier's settings, where its recipe leaves them out."""
     files: dict[str, str] = field(default_factory=dict)
     """The address and MD5 of each official file."""
 
@@ -27,7 +29,7 @@ class BuiltIn:
 
 
 BUILT_IN = {
-    "digits": BuiltIn((1, 28, 28), eps=0.2),
+    "digits": BuiltIn((1, 28, 28), eps=0.2, recipe={"width": 16, "epochs": 30}),
     "mnist": BuiltIn(
         (1, 28, 28),
         eps=0.2,

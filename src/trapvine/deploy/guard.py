@@ -91,4 +91,6 @@ class Guard:
 
     def margin(self, images: Tensor) -> Tensor:
         """The differentiable score behind `check`, for float images. Above 0 means flagged."""
+        if not images.isfinite().all():
+            raise TrapvineError("These images hold NaN or infinite values.")
         return worst_margin(*self._detector.margins(images))

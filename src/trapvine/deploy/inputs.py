@@ -18,6 +18,8 @@ Images = One | Iterable[One]
 
 def as_batch(images: Images, shape: Shape) -> Tensor:
     """Files and PIL images are converted and resized. Tensors and arrays must already fit."""
+    if isinstance(images, np.ndarray) and images.dtype.kind in "OU":  # such as a column of paths
+        return as_batch(images.tolist(), shape)
     if isinstance(images, Tensor | np.ndarray):
         return _from_array(images, shape)
     if isinstance(images, Image.Image | str | os.PathLike | bytes):

@@ -25,7 +25,9 @@ def calibrate(detector: Detector, data: Dataset, fpr: float, seed: int) -> None:
     }
     flagged = np.zeros(len(rows), bool)
     for name in detector.thresholds:
-        flagged |= margins.pop(name) > 0
+        flagged |= margins[name] > 0
+        if name != "trap" or not detector.calibrates_trap:
+            del margins[name]
     if flagged.mean() > fpr:
         log.warning(
             "%s flags %.1f%% of the calibration images by its fixed thresholds alone. "
@@ -34,7 +36,8 @@ def calibrate(detector: Detector, data: Dataset, fpr: float, seed: int) -> None:
             100 * flagged.mean(),
         )
     for name, threshold in joint_thresholds(margins, flagged, fpr).items():
-        detector.thresholds[name] = threshold
+        # A threshold that was set already can only get stricter.
+        detector.thresholds[name] = min(threshold, detector.thresholds.get(name, threshold))
         flagged |= margins[name] > threshold
     detector.calibration_rate = (int(flagged.sum()) + len(detector.thresholds)) / (len(rows) + 1)
 

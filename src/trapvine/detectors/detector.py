@@ -27,6 +27,8 @@ class Detector:
     trap ring, every detector also has the filter `trap`.
     """
 
+    # Whether calibration may move the `trap` filter below the point where the trap class wins.
+    calibrates_trap: ClassVar[bool] = False
     # A live detector sees every query of an attack, and not just its result. Its signals must
     # be among those that `Victim` records.
     live: ClassVar[bool] = False

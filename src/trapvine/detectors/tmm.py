@@ -29,17 +29,24 @@ class LiveWithEntropy(Live):
 class Offline(Detector):
     """Also flags an image with no trap ring around it: one that a faint trigger does not move."""
 
+    calibrates_trap = True
+
     def signals(self, images: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         assert self.model.trap is not None
         logits = self.model(images)
         probed = self.model(self.model.trap.probe(images, self.options["probe_opacity"]))
         # Log odds against the trap: the probability itself saturates, and would hide gradients.
         escape = probed[:, :-1].logsumexp(1) - probed[:, -1]
-        return logits, {"entropy": entropy(logits), "probe": escape}
+        # The paper's long training makes a model so sure that only a near tie has high entropy.
+        # A low temperature does the same for any model.
+        doubt = entropy(logits / self.options.get("temperature", 1))
+        return logits, {"entropy": doubt, "probe": escape}
 
 
 class OfflineAsPublished(Offline):
     """TMM-O with the paper's thresholds, whatever false-positive rate they give."""
+
+    calibrates_trap = False
 
     def fit(self, data: "Dataset", seed: int) -> None:
         entropies = self.judge_rows(data, data.split("train"))["margin_entropy"]

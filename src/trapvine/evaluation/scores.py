@@ -21,7 +21,9 @@ def score_clean(detectors: Sequence[Detector], data: Dataset) -> pd.DataFrame:
     if not len(rows):
         raise TrapvineError("The data set has no test images. Add some, or raise its test share.")
     return pd.concat(
-        _frame(detector, detector.judge_rows(data, rows)).assign(row=rows, label=data.labels[rows])
+        judged_frame(detector, detector.judge_rows(data, rows)).assign(
+            row=rows, label=data.labels[rows]
+        )
         for detector in detectors
     )
 
@@ -35,7 +37,7 @@ def score_attack(detectors: Sequence[Detector], shard: Mapping[str, np.ndarray])
     carried = {name: shard[name] for name in _CARRIED} | {"attack_batch_size": shard["batch_size"]}
     frames = []
     for detector in detectors:
-        offline = _frame(detector, detector.judge(torch.from_numpy(shard["images"])))
+        offline = judged_frame(detector, detector.judge(torch.from_numpy(shard["images"])))
         offline = offline.assign(**carried, threat_model="offline")
         frames.append(offline)
         if detector.live:
@@ -52,14 +54,14 @@ def score_attack(detectors: Sequence[Detector], shard: Mapping[str, np.ndarray])
     return pd.concat(frames)
 
 
-def _frame(detector: Detector, judged: Mapping[str, torch.Tensor]) -> pd.DataFrame:
+def judged_frame(detector: Detector, judged: Mapping[str, torch.Tensor]) -> pd.DataFrame:
     frame = pd.DataFrame({name: column.numpy() for name, column in judged.items()})
     trapped = frame["prediction"] == len(detector.model.classes)
     return frame.assign(detector=detector.name, trapped=trapped, flagged=frame["score"] > 0)
 
 
 def count_outcomes(model: Classifier, data: Dataset, seed: int) -> dict[str, Any]:
-    """How many test images are classified correctly, and how many a trigger sends to the trap."""
+    """How many test images are classified correctly, and how many follow a trigger."""
     rows = data.split("test")
     labels = torch.from_numpy(data.labels[rows])
     torch.manual_seed(seed)
@@ -71,6 +73,9 @@ def count_outcomes(model: Classifier, data: Dataset, seed: int) -> dict[str, Any
         if model.trap:
             for name, stamp in ("trigger", model.trap.scatter), ("probe", model.trap.probe):
                 hits[f"{name}_accuracy"] = model(stamp(images)).argmax(1) == len(model.classes)
+        if model.trapdoors:
+            doors = torch.randint(len(model.classes), (len(images),), device=model.device)
+            hits["trigger_accuracy"] = model(model.trapdoors(images, doors)).argmax(1) == doors
         return hits
 
     hits = in_batches(work, len(rows), model.batch_size)

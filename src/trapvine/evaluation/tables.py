@@ -1,49 +1,74 @@
 """Read score files into tables, one classifier at a time."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import pandas as pd
 
 from trapvine import artifacts
 from trapvine.evaluation.detection import CELL, DEFENCE, Row, detection_rows
+from trapvine.evaluation.paper import paper_tables
 from trapvine.evaluation.rates import rate
 
 _RATES = ["detection_rate", "undetected_rate", "fpr"]
 
 
-class Tables(NamedTuple):
-    detection: pd.DataFrame
-    roc: pd.DataFrame
-    classifiers: pd.DataFrame
-
-
 def build_tables(
-    clean: Sequence[Path], attacked: Sequence[Path], budgets: Mapping[str, Sequence[float]]
-) -> Tables:
+    clean: Sequence[Path],
+    attacked: Sequence[Path],
+    harmless: Sequence[Path],
+    budgets: Mapping[str, Sequence[float]],
+) -> dict[str, pd.DataFrame]:
     """`attacked` holds each cell's scores, in folders beside its classifier's `clean` scores."""
     cells = defaultdict(list)
     for path in attacked:
         cells[path.parents[1]].append(path)
-    rates: list[Row] = []
-    curves: list[Row] = []
-    classifiers = []
+    rows: dict[str, list[Row]] = defaultdict(list)
     for path in clean:
         header, scores = artifacts.read_header(path), artifacts.read_table(path)
-        row = {**header["subject"], "n": scores["row"].nunique()}
+        subject, count = {**header["subject"], "kind": header["kind"]}, scores["row"].nunique()
+        row = {**subject, "n": count}
         for name, hits in header["correct"].items():
-            row |= rate(name, hits, row["n"])
-        classifiers.append(row)
-        after = pd.concat(map(artifacts.read_table, cells[path.parent]))
-        own_rates, own_curves = detection_rows(scores, after, budgets[row["dataset"]])
-        rates += own_rates
-        curves += own_curves
-    detection = pd.DataFrame(rates).astype({"n_changed": "Int64"})
+            row |= rate(name, hits, count)
+        rows["classifiers"].append(row)
+        rows["detectors"] += [subject | about for about in header["detectors"]]
+        if files := cells[path.parent]:
+            after = pd.concat(map(artifacts.read_table, files))
+            rates, curves = detection_rows(scores, after, budgets[subject["dataset"]])
+            rows["detection"] += rates
+            rows["roc"] += curves
+    classifiers = pd.DataFrame(rows["classifiers"])
+    detectors = pd.DataFrame(rows["detectors"]).astype({"fitted_on": "string"})
+
+    def described(table: list[Row]) -> pd.DataFrame:
+        return pd.DataFrame(table).merge(
+            detectors[[*DEFENCE, "kind", "fitted_on"]], "left", DEFENCE
+        )
+
+    detection = described(rows["detection"]).astype({"n_changed": "Int64"})
     leading = [*DEFENCE, *CELL, "n", *(name + end for name in _RATES for end in ("", "_lo", "_hi"))]
-    return Tables(
-        detection[[*leading, *detection.columns.difference(leading)]],
-        pd.DataFrame(curves, columns=[*DEFENCE, *CELL, "fpr", "detection_rate"]),
-        pd.DataFrame(classifiers),
-    )
+    detection = detection[[*leading, *detection.columns.difference(leading)]]
+    changes = described([row for path in harmless for row in _harmless_rows(path)])
+    return {
+        "detection": detection,
+        "roc": pd.DataFrame(rows["roc"], columns=[*DEFENCE, *CELL, "fpr", "detection_rate"]),
+        "classifiers": classifiers,
+        "detectors": detectors,
+        "harmless": changes,
+        **paper_tables(classifiers, detection, changes),
+    }
+
+
+def _harmless_rows(path: Path) -> Iterator[Row]:
+    keys, scores = [*DEFENCE, "change", "amount"], artifacts.read_table(path)
+    scores["wrong"] = scores["prediction"] != scores["label"]
+    usual_error = scores["wrong"][scores["change"] == "none"].mean()
+    for key, group in scores.groupby(keys, sort=False):
+        yield {
+            **dict(zip(keys, key, strict=True)),
+            "n": len(group),
+            **rate("fpr", group["flagged"].sum(), len(group)),
+            **rate("error", group["wrong"].sum(), len(group)),
+            "excess_error": group["wrong"].mean() - usual_error,
+        }

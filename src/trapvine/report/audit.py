@@ -43,7 +43,7 @@ def audit_section(table: Path, findings: Sequence[Path]) -> Section:
         "Another class balance or near-duplicate images do not raise an alarm, but other "
         "differences between the two can: another camera, compression or resizing, or a "
         "watermark. Look at the recovered trigger before you decide. A case that is not flagged "
-        "may still hold a trigger too rare or too faint to find.",
+        "may still hold a trigger too rare or too faint to find, or one that resizing erased.",
         parts,
     )
 
@@ -60,11 +60,14 @@ def _classes_text(row: Mapping[Any, Any]) -> str:
 def _answer(row: Mapping[Any, Any]) -> str:
     p_text = _p_text(row["p_value"])
     p_text = f"p {p_text}" if p_text.startswith("<") else f"p = {p_text}"
+    case = row["case"]
+    if row.get("n_planted", 0) > 0:
+        case += f" (a drill: this study planted {whole(row['n_planted'])} triggers)"
     if not row["flagged"]:
-        return f"{row['case']}: no backdoor found ({p_text})."
+        return f"{case}: no backdoor found at {row['size']} pixels ({p_text})."
     kind = "class" if len(row["affected"]) == 1 else "classes"
     where = f", in {kind} {_classes_text(row)}" if len(row["affected"]) else ""
-    answer = f"{row['case']}: FLAGGED ({p_text}){where}."
+    answer = f"{case}: FLAGGED ({p_text}){where}."
     if row["subject"] == "dataset":
         answer += f" {whole(row['n_removed'])} of {whole(row['n_suspect'])} images are suspect."
     return answer
@@ -94,7 +97,7 @@ def _pictures(case: str, path: Path) -> list[Picture]:
             cell.set_title(shorten(name), fontsize=8)
         caption = (
             f"audit/{case}/images.parquet ranks every image, and audit/{case}/cleaned is the data "
-            "set without the suspects."
+            "set without the suspects. Its validation and test images, if any, were not audited."
         )
         pictures.append(
             Picture(f"audit-{case}-images", f"{case}: the most suspect images", caption, figure)

@@ -6,15 +6,14 @@ from typing import Any
 
 import pandas as pd
 
-from trapvine import artifacts
 from trapvine.config.registry import UNDEFENDED
 from trapvine.evaluation.detection import WORST_CASE
-from trapvine.report import published
 from trapvine.report.detection_figures import at_eps, dataset_pictures
 from trapvine.report.parts import (
     Picture,
     Section,
     Table,
+    change_text,
     eps_text,
     percent,
     table_of,
@@ -27,16 +26,13 @@ _SUBJECT = ["dataset", "model", "seed"]
 
 
 def detection_section(
-    detection: Path,
-    classifiers: Path,
-    roc: Path,
+    tables: Mapping[str, pd.DataFrame],
     datasets: Sequence[Path],
     attacks: Sequence[Path],
     adaptive: Sequence[str],
 ) -> Section:
-    rates, models, curves = map(artifacts.read_table, (detection, classifiers, roc))
-    models["has_trap"] = pd.notna(models.get("trigger_accuracy"))
-    joined = rates.merge(models[[*_SUBJECT, "accuracy", "has_trap"]], on=_SUBJECT)
+    rates, models = tables["detection"], tables["classifiers"]
+    joined = rates.merge(models[[*_SUBJECT, "accuracy"]], on=_SUBJECT)
     worst = joined["attack"] == WORST_CASE
     parts: list[Table | Picture] = [
         Table(
@@ -53,20 +49,21 @@ def detection_section(
             "classifiers",
             "Classifiers",
             "Trigger accuracy is the share of test images that a trigger drawn as in training "
-            "sends to the trap class. The probe is the faintest trigger, at the fixed spot.",
+            "sends to its class. The probe is the faintest trigger, at the fixed spot.",
             table_of([_classifier_row(row) for row in models.to_dict("records")]),
             models,
         ),
+        *_costs(tables["detectors"], tables["harmless"]),
     ]
     first_seed = joined[joined["seed"] == joined["seed"].iloc[0]]
     for folder in datasets:
-        parts += dataset_pictures(folder, first_seed, curves, attacks)
+        parts += dataset_pictures(folder, first_seed, tables["roc"], attacks)
     parts.append(
         Table(
             "detection",
             "Every attack against every detector",
             "Detected is the paper's figure: the flagged share of the attacked images whose "
-            "prediction changed. The paper's own is beside it, where it printed one for that cell.",
+            "prediction changed.",
             table_of([_rate_row(row) for row in joined[~worst].to_dict("records")]).drop(
                 columns="False positives", errors="ignore"
             ),
@@ -110,9 +107,12 @@ def _verdict(rows: pd.DataFrame, adaptive: Sequence[str]) -> str:
         return f"no attacked image was both correct and unflagged by {detector} ({model})."
     if detector == UNDEFENDED:
         return f"with no detector, {lost:.0%} of images are fooled ({model})."
-    verdict = f"{detector} misses {lost:.0%} in the worst case"
+    verdict = f"{detector} misses {lost:.0%} in the worst case within eps"
     if "live" in worst.index:
         verdict += f", or {worst['undetected_rate']['live']:.0%} if it sees every query"
+    unbounded = rows[rows["eps"].isna() & (rows["threat_model"] == "offline")]
+    if (beyond := unbounded["undetected_rate"].max()) > lost:
+        verdict += f", and {beyond:.0%} of an attack that ignores eps"
     # The paper counts a live detector's rate with every query seen.
     unaware = rows[~rows["attack"].isin(adaptive) & (rows["threat_model"] == worst.index[-1])]
     if pd.notna(detected := unaware["detection_rate"].mean()):
@@ -125,22 +125,55 @@ def _subject(row: Row) -> dict[str, Any]:
 
 
 def _classifier_row(row: Row) -> dict[str, Any]:
-    shown = _subject(row) | {
+    return _subject(row) | {
         "Test images": whole(row["n"]),
         "Accuracy": with_interval(row, "accuracy"),
         "Trigger accuracy": with_interval(row, "trigger_accuracy"),
         "Probe accuracy": with_interval(row, "probe_accuracy"),
     }
-    if row["dataset"] in published.ACCURACY:
-        clean, trapped, trigger = published.ACCURACY[row["dataset"]]
-        shown["Paper: accuracy, trigger"] = (
-            f"{trapped}%, {trigger}%" if row["has_trap"] else f"{clean}%"
-        )
-    return shown
+
+
+def _costs(detectors: pd.DataFrame, harmless: pd.DataFrame) -> list[Table]:
+    detectors, harmless = (rows[rows["detector"] != UNDEFENDED] for rows in (detectors, harmless))
+    if detectors.empty:
+        return []
+    work = [
+        _subject(row)
+        | {
+            "Detector": row["detector"],
+            "Fitted on": row["fitted_on"],
+            "Forward passes": f"{row['passes']:.1f}",
+            "Million multiply-adds": f"{row['multiply_adds'] / 1e6:,.1f}",
+            "Stored kB": whole(row["state_bytes"] / 1e3),
+        }
+        for row in detectors.to_dict("records")
+    ]
+    flagged = []
+    for _, group in harmless.groupby([*_SUBJECT, "detector"], sort=False):
+        rows = group.to_dict("records")
+        names = _subject(rows[0]) | {"Detector": rows[0]["detector"], "Images": whole(rows[0]["n"])}
+        flagged.append(names | {change_text(row): with_interval(row, "fpr") for row in rows})
+    return [
+        Table(
+            "harmless",
+            "False alarms after a harmless change",
+            "The share of clean test images flagged. Its CSV also has the model's error.",
+            table_of(flagged),
+            harmless,
+            folded=len(flagged) > 20,
+        ),
+        Table(
+            "detectors",
+            "Cost for each image",
+            "The work of classifying and judging it, also as a multiple of classifying alone.",
+            table_of(work),
+            detectors,
+            folded=len(work) > 20,
+        ),
+    ]
 
 
 def _rate_row(row: Row) -> dict[str, Any]:
-    cell = ("dataset", "detector", "has_trap", "attack", "mode", "eps", "threat_model")
     defended = row["detector"] != UNDEFENDED
     return _subject(row) | {
         "Detector": row["detector"],
@@ -150,7 +183,6 @@ def _rate_row(row: Row) -> dict[str, Any]:
         "Threat": row["threat_model"],
         "Undetected": _with_count(row, "undetected_rate", "n_eligible"),
         "Detected": _with_count(row, "detection_rate", "n_changed") if defended else "",
-        "Paper": percent(published.published_detection(*(row[name] for name in cell))),
         "False positives": _with_count(row, "fpr", "n_clean") if defended else "",
     }
 

@@ -61,6 +61,14 @@ def eps_text(eps: float) -> str:
     return f"{steps}/255" if math.isclose(steps, eps * 255) and steps % 51 else f"{eps:.4g}"
 
 
+def change_text(row: Mapping[Any, Any]) -> str:
+    """A harmless change, such as `noise 2/255`."""
+    if row["change"] == "none":
+        return "unchanged"
+    amount = eps_text(row["amount"]) if row["change"] == "noise" else f"{row['amount']:g}"
+    return f"{row['change']} {amount}"
+
+
 def table_of(rows: list[dict[str, Any]]) -> pd.DataFrame:
     """Text rows as a table, less the columns that are empty throughout."""
     table = pd.DataFrame(rows).fillna("").astype(str)

@@ -1,7 +1,9 @@
 """Choose the device that a job runs on, and get data to it."""
 
+import ctypes
 import fcntl
 import os
+import platform
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -16,6 +18,7 @@ from trapvine.runtime.progress import log
 GPU_LOCKS = Path(".snakemake/gpu-locks")
 # Larger training splits stay on disk, and are read a batch at a time.
 RESIDENT_BYTES = 2**31
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def choose_device(preference: str) -> torch.device:
@@ -35,6 +38,21 @@ def choose_device(preference: str) -> torch.device:
     device = torch.device("cuda", claim_gpu(torch.cuda.device_count(), GPU_LOCKS))
     torch.cuda.set_device(device)  # for libraries that say just "cuda"
     return device
+
+
+def reuse_freed_memory() -> None:
+    """Stop glibc from returning each batch's memory to the system, only to fault it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 2**25)  # its maximum
+        mallopt(_M_TRIM_THRESHOLD, 2**29)
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware itself multiplies in bfloat16. Emulating it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
 
 
 def claim_gpu(count: int, locks: Path) -> int:

@@ -43,8 +43,9 @@ class Job:
 
     @functools.cached_property
     def device(self) -> "torch.device":
-        from trapvine.runtime.device import choose_device
+        from trapvine.runtime.device import choose_device, reuse_freed_memory
 
+        reuse_freed_memory()
         device = choose_device(os.environ.get("TRAPVINE_DEVICE", self.arguments.device))
         log.info("Running on %s", device)
         return device

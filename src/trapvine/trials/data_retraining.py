@@ -6,12 +6,13 @@ from torch import Tensor
 
 from trapvine.audit.data.pool import in_batches
 from trapvine.classifiers.classifier import Classifier
+from trapvine.classifiers.layers import Layers
 from trapvine.classifiers.training import train_classifier
 from trapvine.config.classifier import ClassifierRecipe
 from trapvine.data.dataset import Dataset
 from trapvine.trials.data_cases import Case
 
-RECIPE = ClassifierRecipe(width=16, epochs=4)
+RECIPE = ClassifierRecipe(width=16, epochs=15)
 _TEST_IMAGES = 2000
 
 
@@ -30,7 +31,8 @@ def retrain(
         for when, model in (("before", before), ("after", after))
         for name, value in _figures(model, data.images[test], data.labels[test], case).items()
     }
-    features = in_batches(lambda images: before.features(_floats(images)), suspect.images)
+    last_hidden = Layers(before, 1)
+    features = in_batches(lambda images: last_hidden(_floats(images))[1][0], suspect.images)
     return figures, {
         "features": features.numpy(),
         "logits": _logits(before, suspect.images),

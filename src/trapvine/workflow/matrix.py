@@ -21,7 +21,7 @@ class Matrix:
         tmm, self._study = study.tmm, study
         self.subjects = [
             Subject(*parts)
-            for parts in itertools.product(tmm.datasets, tmm.train, study.seeds(tmm))
+            for parts in itertools.product(tmm.datasets, study.trained, study.seeds(tmm))
         ]
         self.detectors = {subject: self._detectors(subject) for subject in self.subjects}
         # Each classifier's cells, by their folder names.
@@ -50,20 +50,20 @@ class Matrix:
         return [(subject, name) for (subject, _), name in chosen.items()]
 
     def _detectors(self, subject: Subject) -> list[str]:
-        kind = "trap" if self._study.recipe(subject.model, subject.dataset).trap else "plain"
+        kind = self._study.kind(subject.model, subject.dataset)
         names = dict.fromkeys([UNDEFENDED, *self._study.tmm.detectors])
-        suitable = [name for name in names if self._study.detector(name).models in (kind, "any")]
-        # A trap ring is itself a defence, and with no other detector TMM-L is what it amounts to.
-        return suitable or ["tmm-l"]
+        suitable = [name for name in names if kind in self._study.detector(name).models]
+        # Such a model is itself a defence, and with no other detector this is what it amounts to.
+        return suitable or ["tmm-l" if kind == "trap" else "trapdoor"]
 
     def _cells(self, subject: Subject) -> list[Cell]:
-        cells = []
+        cells, kind = [], self._study.kind(subject.model, subject.dataset)
         for attack in self._study.tmm.attacks:
             entry = self._study.attack(attack)
             cells += [
                 Cell(**subject._asdict(), attack=attack, mode=mode, eps=eps, against=against)
                 for mode in self._study.tmm.modes
-                if mode in entry.modes
+                if mode in entry.modes and kind in entry.models
                 for eps in (self._study.budgets(subject.dataset) if entry.bounded else [None])
                 for against in (self.defences(subject) if entry.adaptive else [None])
             ]

@@ -29,10 +29,16 @@ CLASSIFIER = f"classifiers/{_CLASSIFIER}/model.safetensors"
 DETECTOR = f"classifiers/{_CLASSIFIER}/detectors/{{detector}}.safetensors"
 ATTACK = f"attacks/{_CLASSIFIER}/{{cell}}/shard{{shard}}.safetensors"
 CLEAN_SCORES = f"scores/{_CLASSIFIER}/clean.parquet"
+HARMLESS_SCORES = f"scores/{_CLASSIFIER}/harmless.parquet"
 ATTACK_SCORES = f"scores/{_CLASSIFIER}/{{cell}}.parquet"
 GUARD = "guards/{dataset}/{detector}"
 
 TABLE = "tables/{table}.parquet"
+DETECTION_TABLES = (
+    *("detection", "roc", "classifiers", "detectors", "harmless"),
+    *(f"tmm_table{number}" for number in range(1, 7)),
+    "tmm_figure5",
+)
 REPORT = "report.html"
 SUMMARY = "summary.txt"
 EXPORT = "export"

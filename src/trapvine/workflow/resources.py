@@ -2,12 +2,12 @@
 
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trapvine.classifiers.length import epochs_for
 from trapvine.config.classifier import ClassifierRecipe
-from trapvine.config.registry import AttackEntry
+from trapvine.config.registry import ATTACKS, AttackEntry, DetectorEntry
 from trapvine.config.vcae import AutoencoderRecipe, Vcae
 
 # Deliberately slow devices: multiply-adds a second, and the least time that a step takes.
@@ -104,10 +104,19 @@ def for_scoring(size: Size, recipe: ClassifierRecipe, held: int = 0) -> Need:
     return Need(memory, 10 * size.images * _pass_cost(size, recipe), gains_from_gpu=True)
 
 
+def for_calibration(size: Size, recipe: ClassifierRecipe, entry: DetectorEntry) -> Need:
+    """Scoring, after attacking the examples that a baseline is fitted on."""
+    need, attack = for_scoring(size, recipe), ATTACKS.get(str(entry.options.get("attack")))
+    if not attack:
+        return need
+    fitting = for_attack(size, recipe, attack, int(entry.options.get("examples", 0)))
+    return replace(fitting, multiply_adds=fitting.multiply_adds + need.multiply_adds)
+
+
 def _pass_cost(size: Size, recipe: ClassifierRecipe) -> float:
     """Multiply-adds in one forward pass."""
     if recipe.architecture == "small":
-        return size.pixels * 25 * recipe.width**2
+        return size.pixels * (54 * recipe.width + 14 * recipe.width**2)
     if recipe.architecture.startswith("wrn-"):
         _, depth, width = recipe.architecture.split("-")
         return size.pixels * 9 * (int(depth) - 4) * (16 * int(width)) ** 2

@@ -1,0 +1,46 @@
+# The TMM paper's matrix on a laptop, with one seed and one eps:
+#   snakemake --cores 2 --configfile presets/cpu.yaml
+# docs/results-tmm.md has its results. The recipe was chosen on the calibration splits.
+
+name: cpu
+
+datasets:
+  gtsrb: {limit: 13060}
+  svhn: {limit: 8001}
+  tiny_imagenet: {limit: 10000}
+
+vcae: {datasets: []}
+audit: {run: []}
+
+tmm:
+  datasets: [cifar10, gtsrb, svhn, tiny_imagenet]
+  models:
+    clean:
+      per_dataset: &recipes
+        cifar10: {epochs: 20}
+        gtsrb: {epochs: 25, jitter: 0.4}
+        svhn: {epochs: 25, jitter: 0.3}
+        tiny_imagenet: {epochs: 15, width: 24, shift: 4}
+    tmm:
+      # At opacity 0.01, the paper's 4x4 trigger is lost in the noise of one GTSRB image in eight.
+      trap: {size: 6, spot: [13, 13]}
+      per_dataset: *recipes
+    trapdoor:
+      per_dataset: *recipes
+  attacks: [pgd, fgsm, cw, pixle, deepfool, autoattack, transfer, equation2]
+  detectors:
+    - tmm-o
+    - tmm-o-paper
+    - tmm-l
+    - tmm-la
+    - trapdoor
+    - mahalanobis
+    - mahalanobis-fgsm
+    - mahalanobis-deepfool
+    - lid
+    - lid-fgsm
+    - lid-deepfool
+  options:
+    tmm-o: {probe_opacity: 0.02}
+  eps: [4/255]
+  images: 256

@@ -1,0 +1,130 @@
+"""The report's section that sets our figures beside the TMM paper's."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import PercentFormatter
+
+from trapvine import published
+from trapvine.report.drawing import panels
+from trapvine.report.parts import Picture, Section, Table, change_text, eps_text, percent, table_of
+
+Row = Mapping[Any, Any]
+
+_TITLES = {
+    1: "accuracy",
+    2: "offline detection",
+    3: "the baselines on the TMM model",
+    4: "live detection",
+    5: "clean images flagged after a harmless change",
+    6: "the paper's adaptive attack",
+}
+_CAPTIONS = {
+    1: "A Trapdoor model's trigger accuracy is the share that a class's pattern sends to it.",
+    2: "A baseline has one row for each attack that it was fitted on. T means targeted.",
+    3: "On this model each baseline also flags what lands in the trap.",
+    4: "An attack is detected at its first flagged query.",
+    5: "The paper names no data set; its false positives are those of CIFAR-10.",
+    6: "TMM faces equation 2. The baselines are fitted on PGD and face CW.",
+}
+_FILTERS = ("trap", "entropy", "probe")
+
+
+def paper_section(tables: Mapping[str, pd.DataFrame]) -> Section | None:
+    """Nothing, unless the study has one of the paper's data sets."""
+    own = {name: rows[rows["dataset"].isin(published.ACCURACY)] for name, rows in tables.items()}
+    if own["tmm_table1"].empty:
+        return None
+    parts: list[Table | Picture] = []
+    for number, title in _TITLES.items():
+        if len(rows := own[name := f"tmm_table{number}"]):
+            shown = {1: _accuracies, 5: _changes}.get(number, _detections)(rows)
+            parts.append(Table(name, f"Table {number}: {title}", _CAPTIONS[number], shown, rows))
+    for dataset, rows in own["tmm_figure5"].groupby("dataset", sort=False):
+        parts.append(_filters(str(dataset), rows))
+    return Section(
+        "Does the TMM paper reproduce?",
+        _answers(own["tmm_table2"]),
+        "Each cell is a percentage, with its 95% interval in brackets and the paper's figure after "
+        "a slash. The paper trains a far larger network for far longer than most studies can.",
+        parts,
+    )
+
+
+def _answers(offline: pd.DataFrame) -> list[str]:
+    compared = offline[offline["detector"] == "tmm-o"].dropna(subset=["paper", "detection_rate"])
+    return [
+        f"{dataset}: TMM-O detects {percent(rows['detection_rate'].mean())} on average over "
+        f"{_columns(rows).nunique()} of the paper's ten attack columns; "
+        f"the paper has {percent(rows['paper'].mean())}."
+        for dataset, rows in compared.groupby("dataset", sort=False)
+    ] or ["This study has no cell of the paper's Table 2 for TMM-O."]
+
+
+def _cell(row: Row, name: str, paper: str) -> str:
+    if pd.isna(row.get(name)):
+        return ""
+    ours = f"{100 * row[name]:.1f} ({100 * row[name + '_lo']:.0f} to {100 * row[name + '_hi']:.0f})"
+    return ours if pd.isna(row.get(paper)) else f"{ours} / {100 * row[paper]:.1f}"
+
+
+def _columns(rows: pd.DataFrame) -> pd.Series:
+    return rows["attack"] + np.where(rows["mode"] == "targeted", " T", "")
+
+
+def _names(row: Row) -> dict[str, Any]:
+    names = {"Data set": "dataset", "Model": "model", "Seed": "seed", "Detector": "detector"}
+    return {title: row[name] for title, name in names.items() if name in row}
+
+
+def _accuracies(table: pd.DataFrame) -> pd.DataFrame:
+    return table_of(
+        [
+            _names(row)
+            | {
+                "Accuracy": _cell(row, "accuracy", "paper_accuracy"),
+                "Trigger accuracy": _cell(row, "trigger_accuracy", "paper_trigger_accuracy"),
+                "Probe accuracy": _cell(row, "probe_accuracy", ""),
+            }
+            for row in table.to_dict("records")
+        ]
+    )
+
+
+def _wide(table: pd.DataFrame, columns: list[str], rate: str, paper: str) -> pd.DataFrame:
+    lines: dict[tuple[Any, ...], dict[str, Any]] = {}
+    for row, column in zip(table.to_dict("records"), columns, strict=True):
+        line = lines.setdefault(tuple(_names(row).values()), _names(row))
+        if rate != "fpr":
+            line["False positives"] = _cell(row, "fpr", "")
+        line[column] = _cell(row, rate, paper)
+    return table_of(list(lines.values()))
+
+
+def _detections(table: pd.DataFrame) -> pd.DataFrame:
+    budgets = ["" if published.at_its_eps(eps) else f", {eps_text(eps)}" for eps in table["eps"]]
+    columns = _columns(table) + budgets
+    return _wide(table, list(columns), "detection_rate", "paper")
+
+
+def _changes(table: pd.DataFrame) -> pd.DataFrame:
+    return _wide(table, list(map(change_text, table.to_dict("records"))), "fpr", "paper_fpr")
+
+
+def _filters(dataset: str, rows: pd.DataFrame) -> Picture:
+    first = rows.iloc[0]
+    for name in "model", "seed", "detector":
+        rows = rows[rows[name] == first[name]]
+    rows = rows[~_columns(rows).duplicated()]
+    figure, ((axes,),) = panels(1, 1, 7, 2)
+    places = np.arange(len(rows))
+    for number, name in enumerate(_FILTERS):
+        axes.bar(places + 0.27 * (number - 1), rows[f"flagged_by_{name}"], 0.27, label=name)
+    axes.set_xticks(places, _columns(rows))
+    axes.set(ylabel="Flagged", ylim=(0, 1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    figure.legend(loc="outside right upper")
+    caption = f"What each filter of {first['detector']} flags. Several can flag one image."
+    return Picture(f"tmm_figure5-{dataset}", f"Figure 5: the filters on {dataset}", caption, figure)
