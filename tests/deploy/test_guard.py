@@ -73,6 +73,7 @@ def test_every_form_of_input_gives_the_same_scores(guard, scored, tmp_path):
         )
     alone = torch.cat([guard.check(str(path)).scores for path in paths])
     torch.testing.assert_close(alone, guard.margin(floats), atol=1e-4, rtol=0)
+    assert torch.equal(guard.check(np.array(paths, str)).scores, guard.check(paths).scores)
     assert len(guard.check([]).flagged) == 0
 
 
@@ -93,6 +94,11 @@ def test_every_form_of_input_gives_the_same_scores(guard, scored, tmp_path):
 def test_bad_input_is_an_error(guard, images, message):
     with pytest.raises(TrapvineError, match=message):
         guard.check(images)
+
+
+def test_the_margin_of_nan_is_an_error(guard):
+    with pytest.raises(TrapvineError, match="NaN"):
+        guard.margin(torch.full((1, *guard.model.shape), torch.nan))
 
 
 def test_the_margins_gradient_leads_downhill(guard, scored):
@@ -127,7 +133,10 @@ def test_exit_codes_tell_clean_flagged_and_error_apart(
     assert capsys.readouterr().out.splitlines()[1].startswith("'=clean.png,")
     assert main(["check", str(folder), "."]) == 1
     assert "FLAGGED by" in capsys.readouterr().out.splitlines()[2]
+    (tmp_path / "flagged.png").rename("upload.bin")
+    (tmp_path / "notes.txt").write_text("no image")
+    assert main(["check", str(folder), "."]) == 1
     (tmp_path / "broken.png").write_bytes(b"not an image")
     assert main(["check", str(folder), "."]) == 2
     assert "broken.png" in capsys.readouterr().err
-    assert main(["check", ".", "flagged.png"]) == 2
+    assert main(["check", ".", "=clean.png"]) == 2

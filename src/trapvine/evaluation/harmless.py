@@ -24,7 +24,7 @@ def _jpeg(image: np.ndarray, quality: float) -> np.ndarray:
     pixels, file = np.rint(255 * image).astype(np.uint8).transpose(1, 2, 0), io.BytesIO()
     picture = Image.fromarray(pixels if len(image) == 3 else pixels[..., 0])
     picture.save(file, "JPEG", quality=int(quality))
-    return np.atleast_3d(Image.open(file)).transpose(2, 0, 1) / 255
+    return np.atleast_3d(np.asarray(Image.open(file))).transpose(2, 0, 1) / 255
 
 
 def _blur(images: np.ndarray, deviation: float) -> np.ndarray:
