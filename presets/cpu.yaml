@@ -26,6 +26,8 @@ tmm:
       trap: {size: 6, spot: [13, 13]}
       per_dataset: *recipes
     trapdoor:
+      # Fainter than its published 0.1, which catches less PGD at this eps.
+      trapdoor: {opacity: 0.03, patches: 7}
       per_dataset: *recipes
   attacks: [pgd, fgsm, cw, pixle, deepfool, autoattack, transfer, equation2]
   detectors:
@@ -36,11 +38,16 @@ tmm:
     - trapdoor
     - mahalanobis
     - mahalanobis-fgsm
-    - mahalanobis-deepfool
+    - mahalanobis-cw
+    - mahalanobis-pixle
     - lid
     - lid-fgsm
-    - lid-deepfool
+    - lid-cw
+    - lid-pixle
   options:
-    tmm-o: {probe_opacity: 0.02}
+    tmm-o: &probe {probe_opacity: 0.02}
+    equation2: *probe
+    mahalanobis-cw: &fewer {examples: 200}
+    lid-cw: *fewer
   eps: [4/255]
   images: 256

@@ -45,6 +45,7 @@ tmm:
   detectors:
     [tmm-o, tmm-o-paper, tmm-l, tmm-la, trapdoor, mahalanobis, lid,
      mahalanobis-fgsm, mahalanobis-cw, mahalanobis-pixle, mahalanobis-deepfool,
-     lid-fgsm, lid-cw, lid-pixle, lid-deepfool]
+     mahalanobis-autoattack,
+     lid-fgsm, lid-cw, lid-pixle, lid-deepfool, lid-autoattack]
   eps: [4/255]
   images: 10000

@@ -1,7 +1,7 @@
 """The figures that the two papers print."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 # VCAE (Chacón and Najafirad), Table I on MNIST: "entropy", and KL from the baseline.
@@ -62,6 +62,17 @@ _ON_TRAP_MODEL = {
 }  # fmt: skip
 
 
+# Tables 2 and 4: false positives, for the data sets in the order of Table 1.
+_FALSE_POSITIVES = {
+    "tmm-o": (5.03, 5.12, 5.33, 5.09),
+    "tmm-l": (0, 0, 0, 0),
+    "tmm-la": (3.05, 2.70, 4.79, 4.78),
+    "mahalanobis": (5, 5, 5, 5),
+    "lid": (5, 5, 5, 5),
+    "trapdoor": (5, 5, 5.1, 5.07),
+}
+# Section 4.4: TMM-O against untargeted transfer attacks on CIFAR-10, roughly.
+TRANSFER_DETECTION = 91
 # Table 5, whose false positives are those of CIFAR-10: the share flagged, and each model's excess
 # error, after each of these changes.
 _CHANGES = [("none", 0), ("brightness", 0.8), ("brightness", 0.6), ("blur", 0.3), ("blur", 0.6)]
@@ -103,14 +114,25 @@ def accuracy(row: Row) -> tuple[float, float]:
 
 def detection(row: Row) -> float:
     detector, column = _method(row), (row["attack"], row["mode"])
+    if column[0] == "transfer":
+        printed = (row["dataset"], detector, column[1]) == ("cifar10", "tmm-o", "untargeted")
+        return TRANSFER_DETECTION if printed and at_its_eps(row["eps"]) else math.nan
     borrowed = row["kind"] == "trap" and not detector.startswith("tmm-")
     figures = (_ON_TRAP_MODEL if borrowed else _DETECTION).get((row["dataset"], detector))
     return figures[_COLUMNS.index(column)] if figures and at_its_eps(row["eps"]) else math.nan
 
 
 def adaptive_detection(row: Row) -> float:
-    figures = dict(zip(ACCURACY, _ADAPTIVE.get(_method(row), ()), strict=False))
-    return figures.get(row["dataset"], math.nan) if at_its_eps(row["eps"]) else math.nan
+    return _by_dataset(_ADAPTIVE, row) if at_its_eps(row["eps"]) else math.nan
+
+
+def false_positives(row: Row) -> float:
+    return _by_dataset(_FALSE_POSITIVES, row)
+
+
+def _by_dataset(table: Mapping[str, Sequence[float]], row: Row) -> float:
+    figures = dict(zip(ACCURACY, table.get(_method(row), ()), strict=False))
+    return figures.get(row["dataset"], math.nan)
 
 
 def harmless(row: Row) -> tuple[float, float]:

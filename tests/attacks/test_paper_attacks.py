@@ -27,6 +27,6 @@ def test_equation2_lowers_the_papers_loss_further_than_pgd(digits, trap_model):
     victim = Victim(trap_model, 16)
     ours = attack("equation2", trap_model, images, labels, targets, 0.2, victim)
     assert (ours - images).abs().max() <= 0.2 + 1e-6
-    assert victim.queries.tolist() == [100] * 16
+    assert victim.queries.tolist() == [50] * 16
     assert loss(ours).mean() < loss(attack("pgd", trap_model, images, labels, targets, 0.2)).mean()
     assert loss(ours).mean() < loss(images).mean()

@@ -84,6 +84,8 @@ def test_each_data_set_gets_its_own_defaults_and_changes():
         ("tmm: {train: [tmm], attacks: [transfer]}", "tmm.attacks", "plain model"),
         ("tmm: {models: {tmm: {trapdoor: {}}}}", "tmm.models.tmm", "either trap or trapdoor"),
         ("datasets: {mine: {path: ~nobody-here/x}}", "datasets.mine.path", "does not exist"),
+        ("tmm: {attacks: [transfer], detectors: [tmm-o, lid]}", "tmm.attacks", "the clean model"),
+        ("tmm: {attacks: [margin], detectors: []}", "tmm.detectors", "needs a detector"),
         ("name: tables", "name", "another name"),
     ],
 )

@@ -5,6 +5,7 @@ from scipy.special import softmax
 from scipy.stats import entropy
 
 from trapvine import TrapvineError
+from trapvine.classifiers.signals import log_entropy
 from trapvine.config.registry import DETECTORS
 from trapvine.detectors.calibration import calibrate, joint_thresholds
 from trapvine.detectors.detector import load_detector, make_detector
@@ -56,6 +57,17 @@ def test_calibration_may_tighten_the_trap_filter_but_never_loosens_it(digits, tm
     assert (judged["margin_trap"] > 0)[judged["prediction"] == 10].all()
     assert (judged["margin_trap"] > 0).any()
     assert 0.05 < (judged["score"] > 0).float().mean() <= 0.1
+
+
+def test_log_entropy_is_exact_and_keeps_a_gradient_where_entropy_rounds_to_zero():
+    logits = torch.randn(200, 5, generator=torch.Generator().manual_seed(0)) * 4
+    expected = np.log(entropy(softmax(logits.double().numpy(), axis=1), axis=1))
+    assert log_entropy(logits).numpy() == pytest.approx(expected, abs=1e-4)
+    # With two classes a gap g apart, the entropy tends to (1 + g) exp(-g).
+    sure = torch.tensor([[300.0, 0.0]], requires_grad=True)
+    log_entropy(sure).backward()
+    assert log_entropy(sure).item() == pytest.approx(np.log(301) - 300)
+    assert sure.grad[0].tolist() == pytest.approx([-300 / 301, 300 / 301], abs=1e-4)
 
 
 def test_too_few_calibration_images_is_an_error(digits, trap_model):

@@ -7,7 +7,9 @@ from torch.nn.functional import cross_entropy
 from trapvine.attacks.interface import Task, Victim
 
 
-def equation2(victim: Victim, task: Task, steps: int, step_share: float) -> Tensor:
+def equation2(
+    victim: Victim, task: Task, steps: int, step_share: float, probe_opacity: float
+) -> Tensor:
     """Towards the target and away from the trap, while the probe still leads to the trap."""
     ring, eps, clean = victim.model.trap, task.eps, task.images
     assert ring is not None and eps is not None and task.targets is not None
@@ -18,7 +20,8 @@ def equation2(victim: Victim, task: Task, steps: int, step_share: float) -> Tens
         loss = (
             cross_entropy(logits, task.targets)
             - cross_entropy(logits, trap)
-            + cross_entropy(victim(ring.probe(images)), trap)
+            # On a copy of the model: a live detector would flag every one of these.
+            + cross_entropy(victim.model(ring.probe(images, probe_opacity)), trap)
         )
         (gradient,) = torch.autograd.grad(loss, images)
         moved = images.detach() - step_share * eps * gradient.sign()

@@ -77,7 +77,7 @@ ATTACKS = {
         code="trapvine.attacks.equation2:equation2",
         modes=["targeted"],
         models=["trap"],
-        options=_PGD_STEPS,
+        options=_PGD_STEPS | {"probe_opacity": 0.0},
     ),
     "margin": AttackEntry(
         code="trapvine.attacks.margin:margin",

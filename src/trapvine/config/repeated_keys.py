@@ -8,7 +8,8 @@ from trapvine.errors import TrapvineError
 
 
 def refuse_repeated_keys(path: Path) -> None:
-    waiting = [yaml.compose(path.read_bytes(), yaml.SafeLoader)]
+    # Snakemake takes JSON too, whose tabs YAML would refuse.
+    waiting = [yaml.compose(path.read_bytes().expandtabs(), yaml.SafeLoader)]
     while waiting:
         if isinstance(node := waiting.pop(), yaml.MappingNode):
             lines: dict[str, int] = {}

@@ -184,6 +184,14 @@ def _check_pairings(study: Study, dataset: str) -> None:
             study.surrogate(model, dataset) for model in suited
         ):
             raise _fault(key, f"{name} is made on a plain model. Add one to tmm.train")
+    attacks = list(map(study.attack, study.tmm.attacks))
+    defended = {kind for name in study.tmm.detectors for kind in study.detector(name).models}
+    guarded = {model: kind for model, kind in kinds.items() if kind in defended or kind != "plain"}
+    for model, kind in guarded.items():
+        if not any(kind in attack.models for attack in attacks):
+            raise _fault("tmm.attacks", f"none of them attacks the {model} model. Add pgd")
+    if not guarded and all(attack.adaptive for attack in attacks):
+        raise _fault("tmm.detectors", "an adaptive attack needs a detector. Add one, or add pgd")
 
 
 def _check_architecture(key: str, architecture: str) -> None:
@@ -211,7 +219,9 @@ def _check_options(study: Study) -> None:
                 raise _fault(key, f"should be a value like its default, {default!r}, not {value!r}")
             if name in DETECTORS and option == "attack":
                 _require_known(key, [str(value)], STANDARD_ATTACKS, "an attack to fit on")
-            elif name in DETECTORS and float(value) > (limit := OPTION_LIMITS.get(option, inf)):
+            elif name in ATTACKS | DETECTORS and float(value) > (
+                limit := OPTION_LIMITS.get(option, inf)
+            ):
                 raise _fault(key, f"should be at most {limit}, not {value!r}")
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from torch import Tensor
 
-from trapvine.classifiers.signals import entropy
+from trapvine.classifiers.signals import entropy, log_entropy
 from trapvine.detectors.detector import Detector
 
 if TYPE_CHECKING:
@@ -39,7 +39,8 @@ class Offline(Detector):
         escape = probed[:, :-1].logsumexp(1) - probed[:, -1]
         # The paper's long training makes a model so sure that only a near tie has high entropy.
         # A low temperature does the same for any model.
-        doubt = entropy(logits / self.options.get("temperature", 1))
+        temperature = self.options.get("temperature", 1)
+        doubt = temperature * log_entropy(logits / temperature)
         return logits, {"entropy": doubt, "probe": escape}
 
 

@@ -43,6 +43,7 @@ def paper_tables(
             paper_excess_error=lambda row: published.harmless(row)[1],
         ),
         "tmm_table6": _rates(rates[on_equation | on_cw], published.adaptive_detection),
+        "tmm_transfer": _rates(rates[rates["attack"] == "transfer"], published.detection),
         "tmm_figure5": standard[tmm_o].filter(
             regex=f"^({'|'.join([*DEFENCE, *CELL])}|n_changed|flagged_by_(trap|entropy|probe))$"
         ),
@@ -52,7 +53,7 @@ def paper_tables(
 def _rates(rows: pd.DataFrame, lookup: Callable[[Row], float]) -> pd.DataFrame:
     kept = [*DEFENCE, "kind", "fitted_on", *CELL, "n", "n_changed", "n_clean"]
     rows = rows[[*kept, *rows.filter(regex="^(detection_rate|fpr)")]]
-    return _beside(rows, paper=lookup)
+    return _beside(rows, paper=lookup, paper_fpr=published.false_positives)
 
 
 def _beside(table: pd.DataFrame, **lookups: Callable[[Row], float]) -> pd.DataFrame:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from trapvine.config.registry import UNDEFENDED
+from trapvine.config.registry import STANDARD_ATTACKS, UNDEFENDED
 from trapvine.evaluation.detection import WORST_CASE
 from trapvine.report.detection_figures import at_eps, dataset_pictures
 from trapvine.report.parts import (
@@ -89,16 +89,16 @@ def _answers(rates: pd.DataFrame, adaptive: Sequence[str]) -> list[str]:
     for dataset, own in rates.groupby("dataset", sort=False):
         eps = own["eps"][own["attack"] == WORST_CASE].iloc[0]
         for _, rows in at_eps(own, eps).groupby(["model", "detector"], sort=False):
-            answers.append(f"{dataset}, eps {eps_text(eps)}: {_verdict(rows, adaptive)}")
+            answers.append(f"{dataset}, eps {eps_text(eps)}: {_verdict(rows)}")
     if not adaptive:
         answers.append(
-            "None of these attacks knew about the detector, so every rate flatters it. "
+            "No attack was fitted to each detector's thresholds, so every rate flatters it. "
             "Add margin to tmm.attacks."
         )
     return answers
 
 
-def _verdict(rows: pd.DataFrame, adaptive: Sequence[str]) -> str:
+def _verdict(rows: pd.DataFrame) -> str:
     worst = rows[rows["attack"] == WORST_CASE].set_index("threat_model")
     row = worst.loc["offline"]
     detector, lost = row["detector"], row["undetected_rate"]
@@ -114,7 +114,9 @@ def _verdict(rows: pd.DataFrame, adaptive: Sequence[str]) -> str:
     if (beyond := unbounded["undetected_rate"].max()) > lost:
         verdict += f", and {beyond:.0%} of an attack that ignores eps"
     # The paper counts a live detector's rate with every query seen.
-    unaware = rows[~rows["attack"].isin(adaptive) & (rows["threat_model"] == worst.index[-1])]
+    unaware = rows[
+        rows["attack"].isin(STANDARD_ATTACKS) & (rows["threat_model"] == worst.index[-1])
+    ]
     if pd.notna(detected := unaware["detection_rate"].mean()):
         verdict += f". It detects {detected:.0%} of attacks that ignore it"
     return f"{verdict} ({percent(row['fpr'])} false positives; {model})."

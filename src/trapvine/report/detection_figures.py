@@ -101,7 +101,7 @@ def _eps_curves(worst: pd.DataFrame) -> Figure:
 
 def _roc_curves(curves: pd.DataFrame, rates: pd.DataFrame) -> Figure:
     aurocs = rates.set_index(["defence", "column"])["auroc"]
-    colours = {column: f"C{number}" for number, column in enumerate(curves["column"].unique())}
+    colours = {attack: f"C{number}" for number, attack in enumerate(curves["attack"].unique())}
     defences = curves.groupby("defence", sort=False)
     columns = min(_ROC_COLUMNS, len(defences))
     figure, axes = panels(math.ceil(len(defences) / columns), columns, 2.9, 2.5)
@@ -110,7 +110,8 @@ def _roc_curves(curves: pd.DataFrame, rates: pd.DataFrame) -> Figure:
     for cell, (defence, rows) in zip(axes.flat, defences, strict=False):
         for row in rows.to_dict("records"):
             label = f"{row['column']} {aurocs[defence, row['column']]:.2f}"
-            cell.plot(row["fpr"], row["detection_rate"], color=colours[row["column"]], label=label)
+            style = colours[row["attack"]] + ("--" if row["mode"] == "targeted" else "-")
+            cell.plot(row["fpr"], row["detection_rate"], style, label=label)
         cell.set(title=defence, xlabel="False positives", ylabel="Detected", ylim=(-0.03, 1.03))
         cell.legend(fontsize=7, loc="lower right")
     return figure

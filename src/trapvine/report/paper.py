@@ -8,26 +8,38 @@ import pandas as pd
 from matplotlib.ticker import PercentFormatter
 
 from trapvine import published
+from trapvine.config.registry import UNDEFENDED
 from trapvine.report.drawing import panels
 from trapvine.report.parts import Picture, Section, Table, change_text, eps_text, percent, table_of
 
 Row = Mapping[Any, Any]
 
-_TITLES = {
-    1: "accuracy",
-    2: "offline detection",
-    3: "the baselines on the TMM model",
-    4: "live detection",
-    5: "clean images flagged after a harmless change",
-    6: "the paper's adaptive attack",
-}
-_CAPTIONS = {
-    1: "A Trapdoor model's trigger accuracy is the share that a class's pattern sends to it.",
-    2: "A baseline has one row for each attack that it was fitted on. T means targeted.",
-    3: "On this model each baseline also flags what lands in the trap.",
-    4: "An attack is detected at its first flagged query.",
-    5: "The paper names no data set; its false positives are those of CIFAR-10.",
-    6: "TMM faces equation 2. The baselines are fitted on PGD and face CW.",
+# Each table's title and caption.
+_TABLES = {
+    "tmm_table1": (
+        "Table 1: accuracy",
+        "A Trapdoor model's trigger accuracy is the share that a class's pattern sends to it.",
+    ),
+    "tmm_table2": (
+        "Table 2: offline detection",
+        "T means targeted. A baseline has one row for each attack that it was fitted on, PGD if "
+        "it names none. The paper has one row, probably fitted on each column's own attack.",
+    ),
+    "tmm_table3": (
+        "Table 3: the baselines on the TMM model",
+        "On this model each baseline also flags what lands in the trap.",
+    ),
+    "tmm_table4": ("Table 4: live detection", "An attack is detected at its first flagged query."),
+    "tmm_table5": (
+        "Table 5: clean images flagged after a harmless change",
+        "Of Mahalanobis and LID, it takes mahalanobis-fgsm and lid-fgsm. The paper names no data "
+        "set; its false positives are those of CIFAR-10.",
+    ),
+    "tmm_table6": (
+        "Table 6: the paper's adaptive attack",
+        "TMM faces equation 2. The baselines are fitted on PGD and face CW.",
+    ),
+    "tmm_transfer": ("The transfer attack", "Detection of PGD that was made on the clean model."),
 }
 _FILTERS = ("trap", "entropy", "probe")
 
@@ -38,10 +50,10 @@ def paper_section(tables: Mapping[str, pd.DataFrame]) -> Section | None:
     if own["tmm_table1"].empty:
         return None
     parts: list[Table | Picture] = []
-    for number, title in _TITLES.items():
-        if len(rows := own[name := f"tmm_table{number}"]):
-            shown = {1: _accuracies, 5: _changes}.get(number, _detections)(rows)
-            parts.append(Table(name, f"Table {number}: {title}", _CAPTIONS[number], shown, rows))
+    for name, (title, caption) in _TABLES.items():
+        if len(rows := own[name]):
+            shown = {"tmm_table1": _accuracies, "tmm_table5": _changes}.get(name, _detections)(rows)
+            parts.append(Table(name, title, caption, shown, rows))
     for dataset, rows in own["tmm_figure5"].groupby("dataset", sort=False):
         parts.append(_filters(str(dataset), rows))
     return Section(
@@ -54,19 +66,21 @@ def paper_section(tables: Mapping[str, pd.DataFrame]) -> Section | None:
 
 
 def _answers(offline: pd.DataFrame) -> list[str]:
-    compared = offline[offline["detector"] == "tmm-o"].dropna(subset=["paper", "detection_rate"])
+    compared = offline[offline["kind"] == "trap"].dropna(subset=["paper", "detection_rate"])
     return [
-        f"{dataset}: TMM-O detects {percent(rows['detection_rate'].mean())} on average over "
+        f"{dataset}: {detector} detects {percent(rows['detection_rate'].mean())} on average over "
         f"{_columns(rows).nunique()} of the paper's ten attack columns; "
         f"the paper has {percent(rows['paper'].mean())}."
-        for dataset, rows in compared.groupby("dataset", sort=False)
+        for (dataset, detector), rows in compared.groupby(["dataset", "detector"], sort=False)
     ] or ["This study has no cell of the paper's Table 2 for TMM-O."]
 
 
 def _cell(row: Row, name: str, paper: str) -> str:
     if pd.isna(row.get(name)):
         return ""
-    ours = f"{100 * row[name]:.1f} ({100 * row[name + '_lo']:.0f} to {100 * row[name + '_hi']:.0f})"
+    ours = f"{100 * row[name]:.1f}"
+    if f"{name}_lo" in row:
+        ours += f" ({100 * row[name + '_lo']:.0f} to {100 * row[name + '_hi']:.0f})"
     return ours if pd.isna(row.get(paper)) else f"{ours} / {100 * row[paper]:.1f}"
 
 
@@ -97,8 +111,8 @@ def _wide(table: pd.DataFrame, columns: list[str], rate: str, paper: str) -> pd.
     lines: dict[tuple[Any, ...], dict[str, Any]] = {}
     for row, column in zip(table.to_dict("records"), columns, strict=True):
         line = lines.setdefault(tuple(_names(row).values()), _names(row))
-        if rate != "fpr":
-            line["False positives"] = _cell(row, "fpr", "")
+        if rate == "detection_rate":
+            line["False positives"] = _cell(row, "fpr", "paper_fpr")
         line[column] = _cell(row, rate, paper)
     return table_of(list(lines.values()))
 
@@ -110,7 +124,15 @@ def _detections(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _changes(table: pd.DataFrame) -> pd.DataFrame:
-    return _wide(table, list(map(change_text, table.to_dict("records"))), "fpr", "paper_fpr")
+    errors = table.assign(detector="(excess error)")
+    parts = [
+        _wide(rows, list(map(change_text, rows.to_dict("records"))), rate, f"paper_{rate}")
+        for rows, rate in (
+            (table[table["detector"] != UNDEFENDED], "fpr"),
+            (errors, "excess_error"),
+        )
+    ]
+    return pd.concat(parts).fillna("").sort_values(["Data set", "Model"], kind="stable")
 
 
 def _filters(dataset: str, rows: pd.DataFrame) -> Picture:
@@ -118,6 +140,7 @@ def _filters(dataset: str, rows: pd.DataFrame) -> Picture:
     for name in "model", "seed", "detector":
         rows = rows[rows[name] == first[name]]
     rows = rows[~_columns(rows).duplicated()]
+    budgets = "".join(f" at eps {eps_text(eps)}" for eps in rows["eps"].dropna()[:1])
     figure, ((axes,),) = panels(1, 1, 7, 2)
     places = np.arange(len(rows))
     for number, name in enumerate(_FILTERS):
@@ -126,5 +149,5 @@ def _filters(dataset: str, rows: pd.DataFrame) -> Picture:
     axes.set(ylabel="Flagged", ylim=(0, 1))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     figure.legend(loc="outside right upper")
-    caption = f"What each filter of {first['detector']} flags. Several can flag one image."
+    caption = f"What each filter of {first['detector']} flags{budgets}. Several can flag one image."
     return Picture(f"tmm_figure5-{dataset}", f"Figure 5: the filters on {dataset}", caption, figure)

@@ -37,7 +37,7 @@ TABLE = "tables/{table}.parquet"
 DETECTION_TABLES = (
     *("detection", "roc", "classifiers", "detectors", "harmless"),
     *(f"tmm_table{number}" for number in range(1, 7)),
-    "tmm_figure5",
+    *("tmm_transfer", "tmm_figure5"),
 )
 REPORT = "report.html"
 SUMMARY = "summary.txt"
