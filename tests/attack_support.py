@@ -23,6 +23,7 @@ def linear_case(outputs, count=12, shape=(3, 6, 8)):
     torch.manual_seed(0)
     layer = nn.Linear(np.prod(shape), outputs)
     model = classifier(nn.Sequential(nn.Flatten(), layer), shape, outputs)
+    torch.manual_seed(0)  # building the classifier drew numbers too
     layer.weight.normal_()
     layer.bias.copy_(-0.5 * layer.weight.sum(1))
     images = 0.4 + 0.2 * torch.rand(count, *shape)

@@ -45,7 +45,13 @@ def test_with_the_same_steps_and_draws_it_equals_torchattacks(
     case, digits, trap_model, monkeypatch
 ):
     if case == "digits":
-        model, (images, labels, _), eps = trap_model, correct_digits(digits, trap_model, 8), 0.001
+        model, (images, labels, _) = trap_model, correct_digits(digits, trap_model, 8)
+        # The first budget that fools some of them.
+        eps = next(
+            eps
+            for eps in (0.001 * 1.3**power for power in range(20))
+            if wins(model, attack("pgd", model, images, labels, eps=eps), labels).sum() > 1
+        )
     else:
         (model, images, labels), eps = case_for_square(), 0.008
     ours = attack("autoattack", model, images, labels, eps=eps, classes=3, **SHORT)

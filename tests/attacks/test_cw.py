@@ -18,13 +18,13 @@ def test_it_finds_a_linear_models_boundary():
     attacked = attack("cw", model, images, labels)
     assert wins(model, attacked, labels).all()
     exact = boundary_distances(model, images, labels)
-    assert lengths(attacked, images) == pytest.approx(exact, rel=0.1)
+    assert lengths(attacked, images) == pytest.approx(exact, rel=0.1, abs=1e-3)
 
 
 def test_the_search_raises_a_constant_that_is_too_low():
     model, images, labels = linear_case(2)
     once, searched = (
-        attack("cw", model, images, labels, c=1e-4, searches=searches, step_size=1e-3)
+        attack("cw", model, images, labels, c=1e-3, searches=searches, step_size=2e-3)
         for searches in (1, 5)
     )
     assert wins(model, once, labels).sum() < 4

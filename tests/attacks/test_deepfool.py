@@ -37,7 +37,7 @@ def test_it_always_crosses_the_boundary_on_digits(digits, trap_model):
 def test_the_trap_is_weighed_even_when_its_logit_is_lowest():
     model, images, labels = linear_case(6, count=1)
     model.trap, layer = TrapRing(Trap(size=2), model.shape), model.network[1]
-    layer.weight[-1] *= 1000
+    layer.weight[-1] *= 10_000
     layer.bias[-1] = -20 - layer.weight[-1] @ images.flatten()
     labels = model(images).argmax(1)
     assert model(images).argmin() == 5

@@ -92,7 +92,7 @@ def test_only_jobs_that_gain_get_a_gpu_and_tiny_ones_stay_local(study):
     assert {job.rule: (job.partition, job.gpus) for job in submitted(study)} == {
         "prepare": ("cpu", None),
         **dict.fromkeys(["train_classifier", "calibrate", "attack"], gpu),
-        **dict.fromkeys(["score_clean", "score_attack"], gpu),
+        **dict.fromkeys(["score_clean", "score_harmless", "score_attack"], gpu),
     }
     for made_locally in "tables/detection.parquet", "guards/digits/tmm-o", "report.html":
         assert (study / "results" / made_locally).exists()
