@@ -28,7 +28,10 @@ tmm:
     trapdoor:
       # Fainter than its published 0.1, which catches less PGD at this eps.
       trapdoor: {opacity: 0.03, patches: 7}
-      per_dataset: *recipes
+      per_dataset:
+        <<: *recipes
+        # So short a run cannot learn 200 faint patterns.
+        tiny_imagenet: {epochs: 15, width: 24, shift: 4, trapdoor: {opacity: 0.2}}
   attacks: [pgd, fgsm, cw, pixle, deepfool, autoattack, transfer, equation2]
   detectors:
     - tmm-o

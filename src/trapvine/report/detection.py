@@ -23,6 +23,8 @@ from trapvine.report.parts import (
 
 Row = Mapping[Any, Any]
 _SUBJECT = ["dataset", "model", "seed"]
+# A long list of defences is cut to this many of the best, at the top of the page.
+_SUMMED_UP = 4
 
 
 def detection_section(
@@ -88,14 +90,23 @@ def _answers(rates: pd.DataFrame, adaptive: Sequence[str]) -> list[str]:
     answers = []
     for dataset, own in rates.groupby("dataset", sort=False):
         eps = own["eps"][own["attack"] == WORST_CASE].iloc[0]
-        for _, rows in at_eps(own, eps).groupby(["model", "detector"], sort=False):
-            answers.append(f"{dataset}, eps {eps_text(eps)}: {_verdict(rows)}")
+        defences = [rows for _, rows in at_eps(own, eps).groupby(["model", "detector"], sort=False)]
+        heading = f"{dataset}, eps {eps_text(eps)}"
+        if (more := len(defences) - _SUMMED_UP) > 1:
+            defences = sorted(defences, key=_worst_rate)[:_SUMMED_UP]
+        answers += [f"{heading}: {_verdict(rows)}" for rows in defences]
+        if more > 1:
+            answers.append(f"{heading}: the {more} other defences in the tables do no better.")
     if not adaptive:
         answers.append(
             "No attack was fitted to each detector's thresholds, so every rate flatters it. "
             "Add margin to tmm.attacks."
         )
     return answers
+
+
+def _worst_rate(rows: pd.DataFrame) -> float:
+    return rows["undetected_rate"][rows["attack"] == WORST_CASE].fillna(1).max()
 
 
 def _verdict(rows: pd.DataFrame) -> str:
