@@ -46,6 +46,7 @@ def detection_section(
                 columns=["Attack", "Mode"]
             ),
             rates[worst].dropna(axis=1, how="all"),
+            folded=worst.sum() > 30,
         ),
         Table(
             "classifiers",
@@ -98,9 +99,10 @@ def _answers(rates: pd.DataFrame, adaptive: Sequence[str]) -> list[str]:
         if more > 1:
             answers.append(f"{heading}: the {more} other defences in the tables do no better.")
     if not adaptive:
-        answers.append(
+        answers.insert(
+            0,
             "No attack was fitted to each detector's thresholds, so every rate flatters it. "
-            "Add margin to tmm.attacks."
+            "Add margin to tmm.attacks.",
         )
     return answers
 

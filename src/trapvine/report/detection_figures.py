@@ -16,7 +16,7 @@ from trapvine.evaluation.detection import WORST_CASE
 from trapvine.report.drawing import panels, show_images
 from trapvine.report.parts import Picture, eps_text
 
-_EXAMPLES, _ROC_COLUMNS = 4, 3
+_EXAMPLES, _ROC_COLUMNS = 4, 2
 
 
 def dataset_pictures(
@@ -104,7 +104,7 @@ def _roc_curves(curves: pd.DataFrame, rates: pd.DataFrame) -> Figure:
     colours = {attack: f"C{number}" for number, attack in enumerate(curves["attack"].unique())}
     defences = curves.groupby("defence", sort=False)
     columns = min(_ROC_COLUMNS, len(defences))
-    figure, axes = panels(math.ceil(len(defences) / columns), columns, 2.9, 2.5)
+    figure, axes = panels(math.ceil(len(defences) / columns), columns, 4.5, 2.5)
     for cell in axes.flat[len(defences) :]:
         cell.set_axis_off()
     for cell, (defence, rows) in zip(axes.flat, defences, strict=False):
@@ -113,7 +113,7 @@ def _roc_curves(curves: pd.DataFrame, rates: pd.DataFrame) -> Figure:
             style = colours[row["attack"]] + ("--" if row["mode"] == "targeted" else "-")
             cell.plot(row["fpr"], row["detection_rate"], style, label=label)
         cell.set(title=defence, xlabel="False positives", ylabel="Detected", ylim=(-0.03, 1.03))
-        cell.legend(fontsize=7, loc="lower right")
+        cell.legend(fontsize=7, loc="center left", bbox_to_anchor=(1, 0.5), labelspacing=0.3)
     return figure
 
 

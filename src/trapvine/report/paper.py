@@ -59,8 +59,8 @@ def paper_section(tables: Mapping[str, pd.DataFrame]) -> Section | None:
     return Section(
         "Does the TMM paper reproduce?",
         _answers(own["tmm_table2"]),
-        "Each cell is a percentage, with its 95% interval in brackets and the paper's figure after "
-        "a slash. The paper trains a far larger network for far longer than most studies can.",
+        "Each cell has our percentage, the paper's after a slash, and our 95% interval in "
+        "brackets. The paper trains a far larger network for far longer than most studies can.",
         parts,
     )
 
@@ -78,10 +78,12 @@ def _answers(offline: pd.DataFrame) -> list[str]:
 def _cell(row: Row, name: str, paper: str) -> str:
     if pd.isna(row.get(name)):
         return ""
-    ours = f"{100 * row[name]:.1f}"
+    text = f"{100 * row[name]:.1f}"
+    if pd.notna(row.get(paper)):
+        text += f" / {100 * row[paper]:.1f}"
     if f"{name}_lo" in row:
-        ours += f" ({100 * row[name + '_lo']:.0f} to {100 * row[name + '_hi']:.0f})"
-    return ours if pd.isna(row.get(paper)) else f"{ours} / {100 * row[paper]:.1f}"
+        text += f"\n({100 * row[name + '_lo']:.0f} to {100 * row[name + '_hi']:.0f})"
+    return text
 
 
 def _columns(rows: pd.DataFrame) -> pd.Series:
