@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 from workflow_support import HOME
 
@@ -40,3 +41,15 @@ def test_help_imports_nothing_heavy():
     words = subprocess.check_output([sys.executable, "-c", script, "--help"], text=True).split()
     assert "check" in words
     assert not {"numpy", "torch", "snakemake", "pydantic"} & set(words)
+
+
+def test_a_misspelt_config_file_is_one_line(tmp_path):
+    trapvine = Path(sys.executable).with_name("trapvine")
+    done = subprocess.run(
+        [trapvine, "run", "--configfile", "stduy.yaml"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 2
+    assert done.stderr.strip().endswith("The config file stduy.yaml does not exist.")

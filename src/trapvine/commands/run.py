@@ -1,9 +1,11 @@
 """`trapvine run`: Snakemake on the installed workflow."""
 
+import itertools
 import os
 import sys
 from pathlib import Path
 
+from trapvine.errors import TrapvineError
 from trapvine.workflow import home
 
 _SHIPPED = ("presets/", "profiles/")
@@ -11,7 +13,12 @@ _SHIPPED = ("presets/", "profiles/")
 
 def run(arguments: list[str]) -> int:
     snakemake = [sys.executable, "-m", "snakemake", "--snakefile", str(home() / "Snakefile")]
-    os.execv(sys.executable, [*snakemake, *map(_find_shipped, arguments)])
+    arguments = list(map(_find_shipped, arguments))
+    for flag, file in itertools.pairwise(arguments):
+        # Snakemake would end in a traceback.
+        if flag == "--configfile" and not Path(file).exists():
+            raise TrapvineError(f"The config file {file} does not exist.")
+    os.execv(sys.executable, [*snakemake, *arguments])
 
 
 def _find_shipped(argument: str) -> str:
