@@ -112,6 +112,19 @@ def test_detectors_bring_the_models_that_they_need(detectors, trained):
     assert load(f"tmm: {{detectors: {detectors}}}").trained == trained
 
 
+@pytest.mark.parametrize(
+    ("changes", "faintest"),
+    [
+        ("{}", 0.01),
+        ("{architecture: wrn-10-1}", 0.2),
+        ("{architecture: wrn-10-1, trap: {opacity: [0.03, 1]}}", 0.03),
+    ],
+)
+def test_only_the_whitening_network_gets_the_faintest_trap_unasked(changes, faintest):
+    study = load(f"tmm: {{models: {{tmm: {changes}}}}}")
+    assert study.recipe("tmm", "svhn").trap.opacity[0] == faintest
+
+
 def test_a_repeated_key_is_refused(tmp_path):
     (tmp_path / "a.yaml").write_text(
         "vcae: {seeds: [1]}\ntmm:\n  seeds: [1]\n  fpr: 0.1\n  seeds: []"

@@ -19,7 +19,7 @@ class Trap(Settings):
     size: Count = 4
     """The trigger's side, in pixels."""
     opacity: tuple[Opacity, Opacity] = (0.01, 0.99)
-    """The faintest and the strongest trigger in training."""
+    """The faintest and the strongest trigger in training. Networks but `small` start at 0.2."""
     distribution: Literal["uniform", "log-uniform"] = "log-uniform"
     """How opacities are drawn from that range."""
     spot: tuple[Index, Index] = (2, 3)

@@ -13,6 +13,8 @@ from trapvine.config.vcae import Vcae
 from trapvine.data.catalogue import BUILT_IN
 
 USUAL_EPS = 4 / 255
+# Without whitening, a short run cannot see a fainter trigger, and so traps clean images instead.
+VISIBLE_OPACITY = (0.2, 0.99)
 
 
 class Compute(Settings):
@@ -58,6 +60,8 @@ class Study(Settings):
         known = BUILT_IN.get(dataset)
         if settings.get("flip") is None:
             settings["flip"] = bool(known and known.flip)
+        if settings.get("architecture", "small") != "small" and settings.get("trap") is not None:
+            settings["trap"] = merged({"opacity": VISIBLE_OPACITY}, settings["trap"])
         return ClassifierRecipe(**(known.recipe if known else {}) | settings)
 
     def kind(self, model: str, dataset: str) -> Kind:

@@ -143,7 +143,7 @@ def _filters(dataset: str, rows: pd.DataFrame) -> Picture:
         rows = rows[rows[name] == first[name]]
     rows = rows[~_columns(rows).duplicated()]
     budgets = "".join(f" at eps {eps_text(eps)}" for eps in rows["eps"].dropna()[:1])
-    figure, ((axes,),) = panels(1, 1, 7, 2)
+    figure, ((axes,),) = panels(1, 1, 8.8, 2)
     places = np.arange(len(rows))
     for number, name in enumerate(_FILTERS):
         axes.bar(places + 0.27 * (number - 1), rows[f"flagged_by_{name}"], 0.27, label=name)
