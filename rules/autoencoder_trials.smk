@@ -15,7 +15,7 @@ rule autoencoder_trials_suite:
         mnist=at(paths.DATASET, dataset="mnist"),
         cifar10=at(paths.DATASET, dataset="cifar10"),
     output:
-        out=at(AUTOENCODER_SUITE + ".parquet"),
+        out=at(f"{AUTOENCODER_SUITE}.parquet"),
     log:
         log_for(AUTOENCODER_SUITE),
     conda:
@@ -30,7 +30,7 @@ rule autoencoder_trials_suite:
 
 rule autoencoder_trials_table:
     input:
-        suites=expand(at(AUTOENCODER_SUITE + ".parquet"), suite=AUTOENCODER_SUITES),
+        suites=expand(at(f"{AUTOENCODER_SUITE}.parquet"), suite=AUTOENCODER_SUITES),
     output:
         out=at(paths.TABLE, table="autoencoder_trials"),
     log:

@@ -3,16 +3,12 @@
 import atexit
 import functools
 import gc
-import json
-import os
 import re
 import sys
 import time
 from pathlib import Path
 
 from trapvine.config.base import NAME_PATTERN
-from trapvine.config.repeated_keys import refuse_repeated_keys
-from trapvine.config.validation import load_study, over_defaults
 from trapvine.errors import TrapvineError
 from trapvine.data.catalogue import BUILT_IN
 from trapvine.vcae.conditions import AUTOENCODERS, CONDITIONS
@@ -21,6 +17,7 @@ from trapvine.workflow import failures, paths, resources
 from trapvine.workflow.fingerprint import fingerprint
 from trapvine.workflow.launch import Launcher
 from trapvine.workflow.matrix import Matrix, Subject
+from trapvine.workflow.settings import study_of_run
 
 # Planning makes many objects and little garbage: collecting less often saves a tenth of its time.
 gc.freeze()
@@ -29,15 +26,8 @@ gc.set_threshold(100_000)
 HOME = Path(str(workflow.current_basedir)).parent
 STARTED = time.time()
 
-# A cluster job reads this file again, maybe days later: it gets the settings as they were.
-if workflow.is_main_process or "TRAPVINE_STUDY" not in os.environ:
-    settings = over_defaults(HOME / "config.yaml", config)
-    os.environ["TRAPVINE_STUDY"] = json.dumps(settings, default=str)
-
 try:
-    for file in workflow.config_settings.configfiles if workflow.is_main_process else []:
-        refuse_repeated_keys(Path(file))
-    study = load_study(json.loads(os.environ["TRAPVINE_STUDY"]), workflow.is_main_process)
+    study = study_of_run(workflow, HOME / "config.yaml", config)
 except TrapvineError as error:
     sys.exit(str(error))
 

@@ -15,8 +15,8 @@ rule data_trial_suite:
     input:
         data=at(paths.DATASET),
     output:
-        out=at(DATA_TRIAL + ".parquet"),
-        exhibits_out=at(DATA_TRIAL + ".safetensors"),
+        out=at(f"{DATA_TRIAL}.parquet"),
+        exhibits_out=at(f"{DATA_TRIAL}.safetensors"),
     log:
         log_for(DATA_TRIAL),
     conda:
@@ -39,9 +39,9 @@ rule data_trial_suite:
 
 rule data_trial_art:
     input:
-        exhibits=at(DATA_TRIAL + ".safetensors", dataset="{dataset}", suite="flipped"),
+        exhibits=at(f"{DATA_TRIAL}.safetensors", dataset="{dataset}", suite="flipped"),
     output:
-        out=at(ART_TRIAL + ".parquet"),
+        out=at(f"{ART_TRIAL}.parquet"),
     log:
         log_for(ART_TRIAL),
     conda:
@@ -57,11 +57,11 @@ rule data_trial_art:
 rule data_trials_table:
     input:
         suites=[
-            at(DATA_TRIAL + ".parquet", dataset=dataset, suite=suite)
+            at(f"{DATA_TRIAL}.parquet", dataset=dataset, suite=suite)
             for dataset in data_suites.DATASETS
             for suite in data_suites.suites(dataset)
         ],
-        rivals=expand(at(ART_TRIAL + ".parquet"), dataset=data_suites.DATASETS),
+        rivals=expand(at(f"{ART_TRIAL}.parquet"), dataset=data_suites.DATASETS),
     output:
         out=at(paths.TABLE, table="data_trials"),
     log:

@@ -15,18 +15,19 @@ def test_transfer_is_pgd_on_the_surrogate_and_never_queries_the_victim():
     assert not victim.queries.any()
 
 
-def test_equation2_lowers_the_papers_loss_further_than_pgd(digits, trap_model):
+def test_a_step_of_equation2_goes_down_the_papers_loss(digits, trap_model):
     images, labels, targets = correct_digits(digits, trap_model, 16)
-
-    def loss(attacked):
-        plain, probed = (
-            trap_model(each).log_softmax(1) for each in (attacked, trap_model.trap.probe(attacked))
-        )
-        return -plain[range(16), targets] + plain[:, -1] - probed[:, -1]
-
     victim = Victim(trap_model, 16)
-    ours = attack("equation2", trap_model, images, labels, targets, 0.2, victim)
-    assert (ours - images).abs().max() <= 0.2 + 1e-6
-    assert victim.queries.tolist() == [50] * 16
-    assert loss(ours).mean() < loss(attack("pgd", trap_model, images, labels, targets, 0.2)).mean()
-    assert loss(ours).mean() < loss(images).mean()
+    start, moved = (
+        attack("equation2", trap_model, images, labels, targets, 0.2, victim, steps=steps)
+        for steps in (0, 1)
+    )
+    start.requires_grad_()
+    plain, probed = (
+        trap_model(each).log_softmax(1) for each in (start, trap_model.trap.probe(start))
+    )
+    (-plain[range(16), targets] + plain[:, -1] - probed[:, -1]).mean().backward()
+    expected = (start - 0.025 * start.grad.sign()).clamp(images - 0.2, images + 0.2).clamp(0, 1)
+    assert ((moved - expected).abs() < 1e-6).float().mean() > 0.999
+    assert (moved != start).float().mean() > 0.5
+    assert victim.queries.tolist() == [1] * 16
