@@ -8,10 +8,10 @@ from trapvine.audit.data import pool, stamps
 from trapvine.audit.data.audit import Sample, audit_dataset
 from trapvine.audit.data.latent import find_unlikely
 from trapvine.config.poison import Poison
+from trapvine.data.images import through_jpeg
 from trapvine.errors import TrapvineError
 from trapvine.evaluation.detection import auroc
 from trapvine.poison import Backdoor
-from trapvine.trials.data_cases import through_jpeg
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +97,7 @@ def test_a_patch_survives_jpeg(digits):
     victims = every(15, suspect)
     plant(suspect, victims, pattern="random", position=(12, 12))
     for image in (*suspect.images, *trusted.images):
-        image[:] = through_jpeg(image)
+        image[:] = through_jpeg(image, 75)
     finding = audit_dataset(suspect, trusted, 10, 0)
     assert finding.p_value < 0.01
     assert finding.suspects[victims].mean() > 0.9

@@ -169,26 +169,24 @@ def _check_tmm(study: Study) -> None:
 def _check_pairings(study: Study, dataset: str) -> None:
     """Nothing that the study names may be left without a classifier to work on."""
     kinds = {name: study.kind(name, dataset) for name in study.trained}
-    wanted = {f"tmm.attacks: {name}": study.attack(name) for name in study.tmm.attacks} | {
-        f"tmm.detectors: {name}": study.detector(name) for name in study.tmm.detectors
-    }
-    for label, entry in wanted.items():
-        key, name = label.split(": ")
-        suited = [model for model, kind in kinds.items() if kind in entry.models]
-        if not suited:
-            needed = " or ".join(entry.models)
-            raise _fault(
-                key, f"{name} needs a {needed} model. Add one to tmm.train, or drop {name}"
-            )
-        if getattr(entry, "surrogate", False) and not all(
-            study.surrogate(model, dataset) for model in suited
-        ):
-            raise _fault(key, f"{name} is made on a plain model. Add one to tmm.train")
+
+    def suited(key: str, name: str, wanted: Sequence[str]) -> list[str]:
+        if models := [model for model, kind in kinds.items() if kind in wanted]:
+            return models
+        needed = " or ".join(wanted)
+        raise _fault(key, f"{name} needs a {needed} model. Add one to tmm.train, or drop {name}")
+
+    for name in study.tmm.attacks:
+        attack = study.attack(name)
+        models = suited("tmm.attacks", name, attack.models)
+        if attack.surrogate and not all(study.surrogate(model, dataset) for model in models):
+            raise _fault("tmm.attacks", f"{name} is made on a plain model. Add one to tmm.train")
+    guarded = {model for model, kind in kinds.items() if kind != "plain"}
+    for name in study.tmm.detectors:
+        guarded.update(suited("tmm.detectors", name, study.detector(name).models))
     attacks = list(map(study.attack, study.tmm.attacks))
-    defended = {kind for name in study.tmm.detectors for kind in study.detector(name).models}
-    guarded = {model: kind for model, kind in kinds.items() if kind in defended or kind != "plain"}
-    for model, kind in guarded.items():
-        if not any(kind in attack.models for attack in attacks):
+    for model, kind in kinds.items():
+        if model in guarded and not any(kind in attack.models for attack in attacks):
             raise _fault("tmm.attacks", f"none of them attacks the {model} model. Add pgd")
     if not guarded and all(attack.adaptive for attack in attacks):
         raise _fault("tmm.detectors", "an adaptive attack needs a detector. Add one, or add pgd")

@@ -48,6 +48,14 @@ def read_image(source: Picture, shape: Shape, name: str | None = None) -> np.nda
         return np.atleast_3d(np.array(image)).transpose(2, 0, 1)
 
 
+def through_jpeg(image: np.ndarray, quality: int) -> np.ndarray:
+    """A uint8 image (CHW) after saving and loading."""
+    file = io.BytesIO()
+    with _opened(image.transpose(1, 2, 0), None) as picture:
+        picture.save(file, "JPEG", quality=quality)
+    return np.atleast_3d(np.asarray(Image.open(file))).transpose(2, 0, 1)
+
+
 def natural_shape(source: Picture, name: str | None = None) -> Shape:
     """The shape at which `read_image` would lose nothing, read from the header alone."""
     with _opened(source, name) as image:

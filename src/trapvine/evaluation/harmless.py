@@ -1,17 +1,16 @@
 """Changes that keep an image's meaning, and that a detector should therefore let pass."""
 
-import io
 import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
 import torch
-from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 from trapvine.config.tmm import Harmless
 from trapvine.data.dataset import Dataset
+from trapvine.data.images import through_jpeg
 from trapvine.detectors.detector import Detector
 from trapvine.evaluation.scores import judged_frame
 from trapvine.seeds import derive_seed
@@ -20,11 +19,9 @@ UNCHANGED = "none"
 _IMAGES_AT_ONCE = 256
 
 
-def _jpeg(image: np.ndarray, quality: float) -> np.ndarray:
-    pixels, file = np.rint(255 * image).astype(np.uint8).transpose(1, 2, 0), io.BytesIO()
-    picture = Image.fromarray(pixels if len(image) == 3 else pixels[..., 0])
-    picture.save(file, "JPEG", quality=int(quality))
-    return np.atleast_3d(np.asarray(Image.open(file))).transpose(2, 0, 1) / 255
+def _jpeg(images: np.ndarray, quality: float) -> np.ndarray:
+    levels = np.rint(255 * images).astype(np.uint8)
+    return np.stack([through_jpeg(image, int(quality)) for image in levels]) / 255
 
 
 def _blur(images: np.ndarray, deviation: float) -> np.ndarray:
@@ -36,7 +33,7 @@ CHANGES: dict[str, Callable[[np.ndarray, float, np.random.Generator], np.ndarray
     "brightness": lambda images, factor, _: factor * images,
     "blur": lambda images, deviation, _: _blur(images, deviation),
     "noise": lambda images, deviation, rng: rng.normal(images, deviation),
-    "jpeg": lambda images, quality, _: np.stack([_jpeg(image, quality) for image in images]),
+    "jpeg": lambda images, quality, _: _jpeg(images, quality),
 }
 
 

@@ -16,6 +16,7 @@ from trapvine.report.parts import (
     change_text,
     eps_text,
     percent,
+    subject_columns,
     table_of,
     whole,
     with_interval,
@@ -135,12 +136,8 @@ def _verdict(rows: pd.DataFrame) -> str:
     return f"{verdict} ({percent(row['fpr'])} false positives; {model})."
 
 
-def _subject(row: Row) -> dict[str, Any]:
-    return {"Data set": row["dataset"], "Model": row["model"], "Seed": row["seed"]}
-
-
 def _classifier_row(row: Row) -> dict[str, Any]:
-    return _subject(row) | {
+    return subject_columns(row) | {
         "Test images": whole(row["n"]),
         "Accuracy": with_interval(row, "accuracy"),
         "Trigger accuracy": with_interval(row, "trigger_accuracy"),
@@ -153,9 +150,8 @@ def _costs(detectors: pd.DataFrame, harmless: pd.DataFrame) -> list[Table]:
     if detectors.empty:
         return []
     work = [
-        _subject(row)
+        subject_columns(row)
         | {
-            "Detector": row["detector"],
             "Fitted on": row["fitted_on"],
             "Forward passes": f"{row['passes']:.1f}",
             "Million multiply-adds": f"{row['multiply_adds'] / 1e6:,.1f}",
@@ -166,7 +162,7 @@ def _costs(detectors: pd.DataFrame, harmless: pd.DataFrame) -> list[Table]:
     flagged = []
     for _, group in harmless.groupby([*_SUBJECT, "detector"], sort=False):
         rows = group.to_dict("records")
-        names = _subject(rows[0]) | {"Detector": rows[0]["detector"], "Images": whole(rows[0]["n"])}
+        names = subject_columns(rows[0]) | {"Images": whole(rows[0]["n"])}
         flagged.append(names | {change_text(row): with_interval(row, "fpr") for row in rows})
     return [
         Table(
@@ -190,8 +186,7 @@ def _costs(detectors: pd.DataFrame, harmless: pd.DataFrame) -> list[Table]:
 
 def _rate_row(row: Row) -> dict[str, Any]:
     defended = row["detector"] != UNDEFENDED
-    return _subject(row) | {
-        "Detector": row["detector"],
+    return subject_columns(row) | {
         "Attack": row["attack"],
         "Mode": row["mode"],
         "eps": eps_text(row["eps"]),

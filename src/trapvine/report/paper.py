@@ -10,7 +10,16 @@ from matplotlib.ticker import PercentFormatter
 from trapvine import published
 from trapvine.config.registry import UNDEFENDED
 from trapvine.report.drawing import panels
-from trapvine.report.parts import Picture, Section, Table, change_text, eps_text, percent, table_of
+from trapvine.report.parts import (
+    Picture,
+    Section,
+    Table,
+    change_text,
+    eps_text,
+    percent,
+    subject_columns,
+    table_of,
+)
 
 Row = Mapping[Any, Any]
 
@@ -90,15 +99,10 @@ def _columns(rows: pd.DataFrame) -> pd.Series:
     return rows["attack"] + np.where(rows["mode"] == "targeted", " T", "")
 
 
-def _names(row: Row) -> dict[str, Any]:
-    names = {"Data set": "dataset", "Model": "model", "Seed": "seed", "Detector": "detector"}
-    return {title: row[name] for title, name in names.items() if name in row}
-
-
 def _accuracies(table: pd.DataFrame) -> pd.DataFrame:
     return table_of(
         [
-            _names(row)
+            subject_columns(row)
             | {
                 "Accuracy": _cell(row, "accuracy", "paper_accuracy"),
                 "Trigger accuracy": _cell(row, "trigger_accuracy", "paper_trigger_accuracy"),
@@ -112,7 +116,7 @@ def _accuracies(table: pd.DataFrame) -> pd.DataFrame:
 def _wide(table: pd.DataFrame, columns: list[str], rate: str, paper: str) -> pd.DataFrame:
     lines: dict[tuple[Any, ...], dict[str, Any]] = {}
     for row, column in zip(table.to_dict("records"), columns, strict=True):
-        line = lines.setdefault(tuple(_names(row).values()), _names(row))
+        line = lines.setdefault(tuple(subject_columns(row).values()), subject_columns(row))
         if rate == "detection_rate":
             line["False positives"] = _cell(row, "fpr", "paper_fpr")
         line[column] = _cell(row, rate, paper)

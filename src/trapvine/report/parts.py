@@ -61,6 +61,12 @@ def eps_text(eps: float) -> str:
     return f"{steps}/255" if math.isclose(steps, eps * 255) and steps % 51 else f"{eps:.4g}"
 
 
+def subject_columns(row: Mapping[Any, Any]) -> dict[str, Any]:
+    """The leading columns of a table's row: its classifier, and its detector if it has one."""
+    names = {"Data set": "dataset", "Model": "model", "Seed": "seed", "Detector": "detector"}
+    return {title: row[name] for title, name in names.items() if name in row}
+
+
 def change_text(row: Mapping[Any, Any]) -> str:
     """A harmless change, such as `noise 2/255`."""
     if row["change"] == "none":

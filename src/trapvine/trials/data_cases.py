@@ -1,16 +1,15 @@
 """Draw a suspect and a trusted set from one data set, and plant a known backdoor."""
 
-import io
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from PIL import Image
 
 from trapvine.audit.data.pool import Sample
-from trapvine.classifiers.training import augment
+from trapvine.classifiers.augmentation import augment
 from trapvine.config.classifier import ClassifierRecipe
 from trapvine.data.dataset import Dataset
+from trapvine.data.images import through_jpeg
 from trapvine.poison import Backdoor, choose_victims
 from trapvine.seeds import derive_seed
 from trapvine.trials.data_suites import Variant
@@ -63,7 +62,7 @@ def draw_case(data: Dataset, variant: Variant, seed: int) -> Case:
             suspect.labels[poisoned] = target
     if variant.twist == "jpeg":
         for image in (*suspect.images, *trusted.images):
-            image[:] = through_jpeg(image)
+            image[:] = through_jpeg(image, _JPEG_QUALITY)
     return Case(suspect, trusted, poisoned, backdoor, target)
 
 
@@ -82,10 +81,3 @@ def _jitter(images: np.ndarray, rng: np.random.Generator) -> None:
     torch.manual_seed(rng.integers(2**31))
     moved = augment(torch.from_numpy(images), ClassifierRecipe(shift=1)).numpy()
     images[:] = moved * rng.uniform(0.9, 1, (len(images), 1, 1, 1))
-
-
-def through_jpeg(image: np.ndarray) -> np.ndarray:
-    """A uint8 image (CHW) after saving and loading."""
-    file = io.BytesIO()
-    Image.fromarray(image.transpose(1, 2, 0).squeeze()).save(file, "JPEG", quality=_JPEG_QUALITY)
-    return np.atleast_3d(np.asarray(Image.open(file))).transpose(2, 0, 1)
