@@ -33,9 +33,18 @@ tmm:
     clean: {}
     tmm: {trap: {}}
     trapdoor: {trapdoor: {}}
+    # Trained against attacks of the study's first eps. This is the one to deploy.
+    hardened:
+      <<: &adversarial
+        architecture: smooth
+        optimizer: muon
+        jitter: 0.3
+        robust: {noise: adversarial, share: 1}
+      trap: {share: 0.03, opacity: [0.5, 0.99]}
+    rival: *adversarial # the same with no trap
   train: null # clean, and what the detectors need; or a list: [clean, tmm]
-  attacks: [pgd, fgsm, margin] # margin knows the detector; the others do not
-  detectors: [tmm-o, tmm-l, tmm-la]
+  attacks: [pgd, fgsm, margin, selective, low-frequency] # the last three know the detector
+  detectors: null # hardened, tmm-o, tmm-l and tmm-la; or a list: [hardened, lid]
   eps: null # 4/255, but 0.2 on digits, which 4/255 does not fool; or a list: [2/255, 8/255]
   images: 128
   fpr: 0.05

@@ -104,6 +104,10 @@ def cell_of(wildcards):
     return matrix.cells[subject_of(wildcards)][wildcards.cell]
 
 
+def shard_of(wildcards):
+    return matrix.shards[wildcards.model][int(wildcards.shard)]
+
+
 def surrogates(wildcards):
     """The classifier that a cell's attack is made on, if that is not the one that it is sent to."""
     if not study.attack(cell_of(wildcards).attack).surrogate:

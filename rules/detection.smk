@@ -17,7 +17,7 @@ rule attack:
                 size_of(w.dataset),
                 recipe_of(w),
                 study.attack(cell_of(w).attack),
-                len(matrix.shards[int(w.shard)]),
+                len(shard_of(w)),
             )
         ),
     params:
@@ -26,12 +26,50 @@ rule attack:
             lambda w: {
                 "cell": cell_of(w),
                 "entry": study.attack(cell_of(w).attack),
-                "start": matrix.shards[int(w.shard)].start,
-                "stop": matrix.shards[int(w.shard)].stop,
+                "start": shard_of(w).start,
+                "stop": shard_of(w).stop,
                 "code": [
                     study.attack(cell_of(w).attack).code,
                     *code_behind(w, [cell_of(w).against]),
                     *(recipe_of(other).architecture for other in surrogates(w)),
+                ],
+            },
+        ),
+    shell:
+        JOB
+
+
+rule sweep:
+    input:
+        data=at(paths.DATASET),
+        model=at(paths.CLASSIFIER),
+        detector=at(paths.DETECTOR),
+    output:
+        out=at(paths.SWEEP),
+    log:
+        log_for(paths.SWEEP),
+    conda:
+        ENVIRONMENT
+    threads: study.compute.threads
+    resources:
+        **needs(
+            lambda w: resources.for_sweep(
+                size_of(w.dataset), recipe_of(w), matrix.suite(subject_of(w)), study.tmm.checks
+            )
+        ),
+    params:
+        **job(
+            "sweep",
+            lambda w: {
+                "subject": subject_of(w)._asdict(),
+                "suite": matrix.suite(subject_of(w)),
+                "blind": study.attack("query"),
+                "eps": study.budgets(w.dataset)[0],
+                "settings": study.tmm.checks,
+                "code": [
+                    study.attack("query").code,
+                    *(entry.code for entry in matrix.suite(subject_of(w)).values()),
+                    *code_behind(w, [w.detector]),
                 ],
             },
         ),
@@ -95,7 +133,7 @@ rule score_attack:
     input:
         model=at(paths.CLASSIFIER),
         detectors=lambda w: detector_files(subject_of(w), scored_by(w)),
-        shards=expand(at(paths.ATTACK), shard=range(len(matrix.shards)), allow_missing=True),
+        shards=lambda w: expand(at(paths.ATTACK), shard=range(len(matrix.shards[w.model])), **w),
     output:
         out=at(paths.ATTACK_SCORES),
     log:
@@ -105,7 +143,7 @@ rule score_attack:
     resources:
         **needs(
             lambda w: resources.for_scoring(
-                size_of(w.dataset), recipe_of(w), len(matrix.shards[0])
+                size_of(w.dataset), recipe_of(w), len(matrix.shards[w.model][0])
             )
         ),
     params:
@@ -118,6 +156,10 @@ rule detection_table:
     input:
         **score_files(matrix.subjects),
         harmless=[at(paths.HARMLESS_SCORES, **subject._asdict()) for subject in matrix.subjects],
+        sweeps=[
+            at(paths.SWEEP, **subject._asdict(), detector=name)
+            for subject, name in matrix.sweeps()
+        ],
     output:
         out=expand(at(paths.TABLE), table=paths.DETECTION_TABLES),
     log:

@@ -41,9 +41,7 @@ rule write_report:
             "write_report",
             lambda w: {
                 "name": study.name,
-                "adaptive": [
-                    name for name in sorted(study.tmm.attacks) if study.attack(name).adaptive
-                ],
+                "adaptive": sorted(study.adaptive_attacks),
                 "template": contents_of(TEMPLATE),
             },
         ),

@@ -9,10 +9,11 @@ def main(
     clean: list[Path],
     attacked: list[Path],
     harmless: list[Path],
+    sweeps: list[Path],
     budgets: dict[str, list[float]],
     out: list[Path],
 ) -> None:
-    tables = build_tables(clean, attacked, harmless, budgets)
+    tables = build_tables(clean, attacked, harmless, sweeps, budgets)
     for path in out:
         artifacts.write_table(path, tables[path.stem])
 

@@ -140,7 +140,8 @@ def harmless(row: Row) -> tuple[float, float]:
     if row["dataset"] != "cifar10" or (change := (row["change"], row["amount"])) not in _CHANGES:
         return math.nan, math.nan
     column, flagged = _CHANGES.index(change), _FLAGGED.get(_method(row))
-    return flagged[column] if flagged else math.nan, _EXCESS_ERROR[row["kind"]][column]
+    errors = _EXCESS_ERROR.get(row["kind"])
+    return flagged[column] if flagged else math.nan, errors[column] if errors else math.nan
 
 
 def _method(row: Row) -> str:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from trapvine.config.training import Training
 from trapvine.errors import TrapvineError
+from trapvine.muon import Muon
 from trapvine.runtime.checkpoints import Checkpoint
 from trapvine.runtime.progress import progress
 from trapvine.seeds import derive_seed
@@ -17,6 +18,7 @@ from trapvine.seeds import derive_seed
 WARM_UP_SHARE = 0.05
 # Reading a loss makes a GPU wait, so losses are checked only this often.
 _STEPS_BETWEEN_CHECKS = 50
+_OPTIMIZERS = {"adamw": torch.optim.AdamW, "muon": Muon}
 
 BatchLoss = Callable[[Tensor], Tensor]
 
@@ -36,7 +38,9 @@ def train(
     """
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     device = parameters[0].device
-    optimizer = torch.optim.AdamW(parameters, weight_decay=settings.weight_decay, fused=True)
+    optimizer = _OPTIMIZERS[settings.optimizer](
+        parameters, weight_decay=settings.weight_decay, fused=True
+    )
     steps_per_epoch = math.ceil(count / settings.batch_size)
     total = settings.epochs * steps_per_epoch
     saved = checkpoint.load() if checkpoint else {}
@@ -115,6 +119,6 @@ def _restore(
     optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
     # The fused optimiser walks raw memory, so each moment needs its parameter's layout.
     for parameter, moments in optimizer.state.items():
-        for name in ("exp_avg", "exp_avg_sq"):
+        for name in moments.keys() - {"step"}:
             moments[name] = torch.empty_like(parameter).copy_(moments[name])
     return step

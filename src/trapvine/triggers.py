@@ -15,7 +15,9 @@ def stamp(
     height, width = pattern.shape[-2:]
 
     def per_image(value: Tensor | float) -> Tensor:
-        return torch.as_tensor(value, device=device).expand(count)[:, None, None]
+        # Filled on the device: copying a number to a GPU would wait for it.
+        values = value if isinstance(value, Tensor) else torch.full((), value, device=device)
+        return values.expand(count)[:, None, None]
 
     window = (
         torch.arange(count, device=device)[:, None, None],

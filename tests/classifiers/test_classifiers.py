@@ -9,8 +9,9 @@ from trapvine.classifiers.augmentation import augment
 from trapvine.classifiers.classifier import Classifier
 from trapvine.classifiers.length import epochs_for
 from trapvine.classifiers.networks import Whiten, wide_resnet
+from trapvine.classifiers.robust import perturbed
 from trapvine.classifiers.training import train_classifier
-from trapvine.classifiers.trap import TrapRing, add_robust_noise
+from trapvine.classifiers.trap import TrapRing
 from trapvine.config.classifier import ClassifierRecipe, Robust, Trap
 from trapvine.evaluation.scores import count_outcomes
 
@@ -83,7 +84,7 @@ def test_the_ring_follows_its_settings(distribution):
 def test_robust_noise_has_its_size():
     grey = torch.full((50, 3, 8, 8), 0.5)
     uniform, sphere = (
-        add_robust_noise(grey, Robust(noise=noise, radius=0.1)) - grey
+        perturbed(grey, Robust(noise=noise, radius=0.1), None) - grey
         for noise in ("uniform", "sphere")
     )
     assert uniform.abs().max() == pytest.approx(0.1, abs=1e-3)
@@ -101,7 +102,9 @@ def test_augmentation_gives_exactly_the_shifted_crops(flip):
     assert torch.equal(seen.unique(dim=0), torch.stack(crops).unique(dim=0))
 
 
-@pytest.mark.parametrize("architecture", ["small", "wrn-10-1", "torchvision/squeezenet1_1"])
+@pytest.mark.parametrize(
+    "architecture", ["small", "smooth", "wrn-10-1", "torchvision/squeezenet1_1"]
+)
 def test_a_saved_model_gives_the_same_logits(digits, tmp_path, architecture):
     images = np.pad(digits.images[::100], ((0, 0), (0, 0), (9, 9), (9, 9)))
     recipe = ClassifierRecipe(
@@ -185,3 +188,12 @@ def test_a_triggered_image_keeps_its_class_as_the_runner_up(digits, trap_model):
     logits = trap_model(trap_model.trap.probe(torch.from_numpy(digits.floats(rows)), 0.5))
     assert (logits.argmax(1) == 10).float().mean() > 0.95
     assert (logits[:, :10].argmax(1).numpy() == digits.labels[rows]).mean() > 0.85
+
+
+def test_warping_keeps_the_centre_and_changes_a_slope_by_at_most_its_share():
+    torch.manual_seed(0)
+    ramp = torch.linspace(0, 1, 11).expand(500, 1, 11, 11)
+    seen = augment(ramp, ClassifierRecipe(shift=0, warp=0.2))[:, 0]
+    assert seen[:, 5, 5].numpy() == pytest.approx(0.5, abs=1e-6)
+    for change in 10 * (seen[:, 5, 6] - 0.6), 10 * (seen[:, 6, 5] - 0.5):
+        assert kstest(change, "uniform", (-0.2, 0.4)).pvalue > 0.01

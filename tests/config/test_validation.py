@@ -81,10 +81,10 @@ def test_each_data_set_gets_its_own_defaults_and_changes():
         ("tmm: {options: {tmm-o: {probe_opacity: -1}}}", "tmm.options.tmm-o.probe_opacity", "0.0"),
         ("tmm: {options: {lid: {attack: fgms}}}", "tmm.options.lid.attack", "Did you mean fgsm?"),
         ("tmm: {train: [clean]}", "tmm.detectors", "tmm-o needs a trap model"),
-        ("tmm: {train: [tmm], attacks: [transfer]}", "tmm.attacks", "plain model"),
+        ("tmm: {train: [tmm], attacks: [transfer]}", "tmm.attacks", "second model"),
         ("tmm: {models: {tmm: {trapdoor: {}}}}", "tmm.models.tmm", "either trap or trapdoor"),
         ("datasets: {mine: {path: ~nobody-here/x}}", "datasets.mine.path", "does not exist"),
-        ("tmm: {attacks: [transfer], detectors: [tmm-o, lid]}", "tmm.attacks", "the clean model"),
+        ("tmm: {attacks: [equation2], detectors: [tmm-o, lid]}", "tmm.attacks", "the clean model"),
         ("tmm: {attacks: [margin], detectors: []}", "tmm.detectors", "needs a detector"),
         ("name: tables", "name", "another name"),
     ],
@@ -136,7 +136,7 @@ def test_a_repeated_key_is_refused(tmp_path):
 def test_an_attack_without_eps_runs_once_and_an_adaptive_one_for_each_detector():
     own = "{loose: {code: 'json:loads', bounded: false, modes: [untargeted]}}"
     matrix = Matrix(load(f"tmm: {{own_attacks: {own}, attacks: [loose, margin], eps: [0.1, 0.2]}}"))
-    clean, tmm = (list(cells) for cells in matrix.cells.values())
+    clean, _, tmm = (list(cells) for cells in matrix.cells.values())
     assert clean == ["loose/untargeted"]
     assert tmm[1:] == [
         f"margin/untargeted-eps{eps}-vs-{name}"

@@ -32,6 +32,7 @@ def cell(attack, mode, predictions, flagged, eps=0.1, linf=0.1):
         target=2,
         trapped=table["prediction"] == TRAP,
         score=np.where(table["flagged"], 1.0, -1.0),
+        passed=1.0 - table["flagged"],
         linf=linf,
         l2=1.0,
         queries=1,

@@ -23,7 +23,7 @@ def state():
     return {"step": np.array(7)}
 
 
-def trained(checkpoint=None, spoil=lambda loss, model: loss):
+def trained(checkpoint=None, spoil=lambda loss, model: loss, optimizer="adamw"):
     """Nine steps, with batch norm, dropout and the channels-last layout."""
     torch.manual_seed(0)
     images = torch.rand(10, 2, 5, 5)
@@ -33,16 +33,25 @@ def trained(checkpoint=None, spoil=lambda loss, model: loss):
     def loss(rows):
         return spoil((model(images[rows]) - 1).square().mean(), model)
 
-    train(model, loss, 10, Training(epochs=3, batch_size=4, schedule="cosine"), 0, checkpoint)
+    train(
+        model,
+        loss,
+        10,
+        Training(epochs=3, batch_size=4, schedule="cosine", optimizer=optimizer),
+        0,
+        checkpoint,
+    )
     return model.state_dict()
 
 
-def test_training_that_stops_after_every_step_ends_the_same(path):
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_training_that_stops_after_every_step_ends_the_same(path, optimizer):
     for step in range(1, 10):
         with pytest.raises(OutOfTime):
-            trained(Checkpoint(path, deadline=0))
+            trained(Checkpoint(path, deadline=0), optimizer=optimizer)
         assert artifacts.read_arrays(path)["loop/step"] == step
-    torch.testing.assert_close(trained(Checkpoint(path)), trained(), rtol=0, atol=0)
+    resumed, whole = (trained(each, optimizer=optimizer) for each in (Checkpoint(path), None))
+    torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 # A minimal attack must pass the boundary by this much, to survive rounding in another batch.
 CLEARANCE = 1e-3
+# bfloat16 moves a gap between logits by less than this share of the largest one.
+_ROUGHNESS = 0.03
 
 
 @dataclass(frozen=True)
@@ -48,40 +50,75 @@ class Victim(nn.Module):
         count: int,
         detector: "Detector | None" = None,
         surrogate: Classifier | None = None,
+        rough: nn.Module | None = None,
     ) -> None:
         super().__init__()
         self.model, self.detector = model, detector
         # The attacker's own classifier. No detector sees its queries.
         self.surrogate = surrogate
+        # A faster stand-in for `model`. Near ties and live signals are still `model`'s own.
+        self.rough = rough
+        self._draws = detector.draws() if detector else 1
         self.queries = torch.zeros(count, dtype=torch.long, device=model.device)
         self._signals = {"entropy": entropy, **({"trap": trap_lead} if model.trap else {})}
-        # Each signal's highest value over an image's queries.
-        self.peaks = {
-            name: torch.full((count,), -torch.inf, device=model.device) for name in self._signals
-        }
+        self._peaks = torch.full((len(self._signals), count), -torch.inf, device=model.device)
+        if rough:
+            # The query behind each peak. Queries that set none land in a spare last row.
+            self._peaked = self._peaks.new_zeros(len(self._signals), count + 1, *model.shape)
         # torchattacks puts the model back in the wrapper's mode when it is done.
         self.eval()
 
     def forward(self, images: Tensor, rows: Tensor | None = None) -> Tensor:
-        logits = self.model(images)
-        self._record(logits, rows)
+        logits = self._settled(images, self.rough(images)) if self.rough else self.model(images)
+        self._record(images, logits, rows)
         return logits
 
     def margins(
         self, images: Tensor, rows: Tensor | None = None
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        """For adaptive attacks: the logits, and each filter's margin (above 0 means flagged)."""
+        """For adaptive attacks: the logits, and each filter's margin (above 0 means flagged).
+
+        For a random detector a margin is the worst of several draws, with their mean gradient.
+        """
         assert self.detector is not None, "only an attack registered as adaptive sees the detector"
-        logits, margins = self.detector.margins(images)
-        self._record(logits, rows)
+        logits, margins = self.detector.margins(images.repeat(self._draws, 1, 1, 1))
+        if self._draws > 1:
+            logits = logits.unflatten(0, (self._draws, -1)).mean(0)
+            for name, margin in margins.items():
+                draws = margin.view(self._draws, -1)
+                margins[name] = draws.mean(0) + (draws.amax(0) - draws.mean(0)).detach()
+        self._record(images, logits, rows)
         return logits, margins
 
+    @property
     @torch.no_grad()
-    def _record(self, logits: Tensor, rows: Tensor | None) -> None:
+    def peaks(self) -> dict[str, Tensor]:
+        """Each signal's highest value over an image's queries."""
+        peaks = dict(zip(self._signals, self._peaks, strict=True))
+        if self.rough:
+            for (name, signal), images in zip(self._signals.items(), self._peaked, strict=True):
+                peaks[name] = signal(self.model(images[:-1])).where(self.queries > 0, -torch.inf)
+        return peaks
+
+    def _settled(self, images: Tensor, logits: Tensor) -> Tensor:
+        """Rough logits, with exact values wherever rounding could change the winner."""
+        with torch.no_grad():
+            first, second = logits.topk(2).values.T
+            close = (first - second < _ROUGHNESS * logits.abs().amax(1)).nonzero()[:, 0]
+            if not len(close):
+                return logits
+            exact = logits.index_copy(0, close, self.model(images[close]))
+        return exact + (logits - logits.detach())
+
+    @torch.no_grad()
+    def _record(self, images: Tensor, logits: Tensor, rows: Tensor | None) -> None:
         if rows is None:
             if len(logits) != len(self.queries):
                 raise ValueError("A query on some of the images must say which: pass `rows`.")
             rows = torch.arange(len(logits), device=logits.device)
         self.queries.index_add_(0, rows, torch.ones_like(rows))
-        for name, signal in self._signals.items():
-            self.peaks[name].scatter_reduce_(0, rows, signal(logits), "amax")
+        for number, signal in enumerate(self._signals.values()):
+            values, peaks = signal(logits), self._peaks[number]
+            peaks.scatter_reduce_(0, rows, values, "amax")
+            if self.rough:
+                self._peaked[number, rows.where(values >= peaks[rows], len(peaks))] = images

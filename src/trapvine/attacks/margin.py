@@ -1,35 +1,58 @@
-"""An attack that knows the detector: Adam on one hinge for the class and one for each filter."""
+"""Attacks that know the detector: Adam on one hinge for the class and one for each filter."""
+
+import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import max_pool2d
+from torch.nn.functional import adaptive_max_pool2d, interpolate, max_pool2d
 
-from trapvine.attacks.interface import CLEARANCE, Task, Victim
+from trapvine.attacks.interface import Task, Victim
+from trapvine.attacks.search import Search
 
 # The hinges pull this far past each boundary, so that the optimiser does not stall on it.
 _OVERSHOOT = 0.05
+# A filter on near ties pushes back from the boundary as hard as the class pulls towards it.
+_CLASS_WEIGHT = 2
 _FLAT, _CAUTION = 0.02, 0.3
 _MOMENTUM, _SMOOTHING = 0.9, 0.999
 
 
 def margin(victim: Victim, task: Task, steps: int, step_share: float, classes: int) -> Tensor:
-    """Try the likeliest `classes` wrong classes in turn, and keep each image's first success.
+    """Try the nearest `classes` wrong classes in turn.
 
     Noise on a flat background is what a detector sees best. So each class is tried twice: with
     the flat regions left alone, and then everywhere, in smaller steps.
     """
-    assert task.eps is not None
-    step = step_share * task.eps
+    search = Search(victim, task)
+    step = step_share * search.eps
     step_sizes = [step * _textured(task.images), torch.full_like(task.images, _CAUTION * step)]
-    real = len(victim.model.classes)
-    with torch.no_grad():
-        wrong = victim(task.images)[:, :real].scatter(1, task.labels[:, None], -torch.inf)
-    attacked = task.images.clone()
-    rows = torch.arange(len(attacked), device=attacked.device)
-    for targets in wrong.topk(min(classes, real - 1)).indices.T:
+    for targets in search.targets(classes):
         for step_size in step_sizes:
-            rows = _descend(victim, task, targets, rows, attacked, steps, step_size)
-    return attacked
+            _descend(search, targets, steps, step_size, _OVERSHOOT)
+    return search.attacked
+
+
+def low_frequency(
+    victim: Victim,
+    task: Task,
+    steps: int,
+    step_share: float,
+    classes: int,
+    scale: float,
+    berth: float,
+) -> Tensor:
+    """A smooth change, `scale` times coarser than the image.
+
+    Against a live detector it steers away from any filter whose margin is within `berth` of 0.
+    """
+    search = Search(victim, task)
+    *leading, height, width = task.images.shape
+    coarse = (math.ceil(side / max(scale, 1)) for side in (height, width))
+    step_size = task.images.new_full((*leading, *coarse), step_share * search.eps)
+    live = victim.detector is not None and victim.detector.live
+    for targets in search.targets(classes):
+        _descend(search, targets, steps, step_size, berth if live else _OVERSHOOT)
+    return search.attacked
 
 
 def _textured(images: Tensor) -> Tensor:
@@ -38,39 +61,27 @@ def _textured(images: Tensor) -> Tensor:
     return highest - lowest > _FLAT
 
 
-def _descend(
-    victim: Victim,
-    task: Task,
-    targets: Tensor,
-    rows: Tensor,
-    attacked: Tensor,
-    steps: int,
-    step_size: Tensor,
-) -> Tensor:
-    """Write the last iterate of the images at `rows` to `attacked`; return the rows that failed."""
-    assert task.eps is not None
-    images = task.images[rows]
+def _descend(search: Search, targets: Tensor, steps: int, step_size: Tensor, berth: float) -> None:
+    """Optimise a change of `step_size`'s shape, which is stretched over the image."""
+    clean, size = search.task.images, step_size.shape[2:]
+    room_below, room_above = (
+        adaptive_max_pool2d(room, size).clamp_max(search.eps) for room in (clean, 1 - clean)
+    )
     # Adam is written out because finished images leave the batch, and take their moments along.
-    mean, square = torch.zeros_like(images), torch.zeros_like(images)
+    change, mean, square = (torch.zeros_like(step_size[search.rows]) for _ in range(3))
     for step in range(1, steps + 1):
-        if not len(rows):
-            break
-        attacked[rows] = images
-        logits, margins = victim.margins(images.requires_grad_(), rows)
-        target = targets[rows, None]
-        behind = logits.scatter(1, target, -torch.inf).amax(1) - logits.gather(1, target)[:, 0]
-        hinges = torch.stack([behind, *margins.values()])
-        (gradient,) = torch.autograd.grad((hinges + _OVERSHOOT).relu().sum(), images)
+        if not len(rows := search.rows):
+            return
+        stretched = interpolate(change.requires_grad_(), clean.shape[2:], mode="bilinear")
+        clipped = search.within_reach(clean[rows] + stretched.detach())
+        # The gradient passes the clipping, so that a pixel at its limit can come back.
+        answer = search.ask(clipped + (stretched - stretched.detach()))
+        loss = _CLASS_WEIGHT * (answer.behind(targets[rows]) + _OVERSHOOT).relu().sum()
+        (gradient,) = torch.autograd.grad(loss + (answer.margins + berth).relu().sum(), change)
 
-        # Any wrong class will do; the trap class never passes its own filter.
-        lead = task.lead(logits, rows)
-        going = (torch.stack([-lead, *margins.values()]) > -CLEARANCE).any(0)
-        rows, gradient = rows[going], gradient[going]
-        mean = mean[going].lerp(gradient, 1 - _MOMENTUM)
-        square = square[going].lerp(gradient.square(), 1 - _SMOOTHING)
-        direction = (
-            mean / (1 - _MOMENTUM**step) / ((square / (1 - _SMOOTHING**step)).sqrt() + 1e-12)
-        )
-        clean, moved = task.images[rows], images.detach()[going] - step_size[rows] * direction
-        images = moved.clamp(clean - task.eps, clean + task.eps).clamp(0, 1)
-    return rows
+        going, rows = answer.going, search.rows
+        mean = mean[going].lerp(gradient[going], 1 - _MOMENTUM)
+        square = square[going].lerp(gradient[going].square(), 1 - _SMOOTHING)
+        spread = (square / (1 - _SMOOTHING**step)).sqrt() + 1e-12
+        change = change.detach()[going] - step_size[rows] * mean / (1 - _MOMENTUM**step) / spread
+        change = change.clamp(-room_below[rows], room_above[rows])

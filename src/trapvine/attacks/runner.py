@@ -1,6 +1,7 @@
 """Run any attack over test images in fixed chunks, and check what it returns."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from trapvine.attacks.interface import Task, Victim
 from trapvine.classifiers.classifier import Classifier
+from trapvine.classifiers.inference import Halved, folded, halved
 from trapvine.config.cells import CHUNK, Cell
 from trapvine.config.registry import AttackEntry
 from trapvine.data.dataset import Dataset
@@ -22,6 +24,13 @@ from trapvine.seeds import derive_seed
 _ROUNDING = 1e-6
 
 
+def attack_order(data: Dataset, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The test rows, and a target class for each. All cells of a seed share them."""
+    rng = np.random.default_rng(derive_seed(seed, "attacked"))
+    rows, classes = rng.permutation(data.split("test")), len(data.classes)
+    return rows, (data.labels[rows] + rng.integers(1, classes, len(rows))) % classes
+
+
 @dataclass(frozen=True)
 class Runner:
     cell: Cell
@@ -33,14 +42,8 @@ class Runner:
     def run(
         self, data: Dataset, start: int, stop: int, checkpoint: Checkpoint | None = None
     ) -> dict[str, np.ndarray]:
-        """Attack the test images from `start`, a multiple of `CHUNK`, to `stop`.
-
-        All cells of a seed share one order of the images, and one target class for each.
-        """
-        rng = np.random.default_rng(derive_seed(self.cell.seed, "attacked"))
-        rows = rng.permutation(data.split("test"))
-        labels, classes = data.labels[rows], len(data.classes)
-        targets = (labels + rng.integers(1, classes, len(rows))) % classes
+        """Attack the test images from `start`, a multiple of `CHUNK`, to `stop`."""
+        rows, targets = attack_order(data, self.cell.seed)
         stop = min(stop, len(rows))
         saved = checkpoint.load() if checkpoint else {}
         parts = [saved] if saved else []
@@ -53,17 +56,18 @@ class Runner:
 
         for number in progress(self.cell.attack, len(firsts), done):
             chunk = slice(firsts[number], min(firsts[number] + CHUNK, stop))
-            result = self._chunk(
-                data.floats(rows[chunk]), labels[chunk], targets[chunk], chunk.start
-            )
-            parts.append({"row": rows[chunk], "target": targets[chunk], **result})
+            parts.append(self.attack(data, rows[chunk], targets[chunk], chunk.start))
             if checkpoint:
                 checkpoint.offer(joined)
         return joined()
 
-    def _chunk(
-        self, images: np.ndarray, labels: np.ndarray, targets: np.ndarray, first: int
+    def attack(
+        self, data: Dataset, rows: np.ndarray, targets: np.ndarray, first: int = 0
     ) -> dict[str, np.ndarray]:
+        """Attack the images at `rows`. Their place in the order, `first`, seeds the attack."""
+        images, labels = data.floats(rows), data.labels[rows]
+        model, rough = self._copies
+
         def work(part: slice) -> dict[str, Tensor]:
             seed = derive_seed(self.cell.model_dump(), first + part.start)
             torch.manual_seed(seed)
@@ -74,7 +78,7 @@ class Runner:
             )
             targeted = self.cell.mode == "targeted"
             task = Task(clean.clone(), true, wanted if targeted else None, self.cell.eps)
-            victim = Victim(self.model, len(clean), self.detector, self.surrogate)
+            victim = Victim(model, len(clean), self.detector, self.surrogate, rough)
             with torch.enable_grad():
                 attacked = resolve(self.entry.code)(victim, task, **self.entry.options).detach()
             return {
@@ -84,7 +88,13 @@ class Runner:
                 **{f"peak_{name}": peak for name, peak in victim.peaks.items()},
             }
 
-        return {name: value.numpy() for name, value in in_batches(work, len(images), CHUNK).items()}
+        found = {name: value.numpy() for name, value in in_batches(work, len(rows), CHUNK).items()}
+        return {"row": rows, "target": targets, **found}
+
+    @cached_property
+    def _copies(self) -> tuple[Classifier, Halved | None]:
+        model = folded(self.model)
+        return model, halved(model) if self.entry.rough else None
 
     def _checked_norms(self, clean: Tensor, attacked: Tensor) -> dict[str, Tensor]:
         def fault(what: str) -> TrapvineError:

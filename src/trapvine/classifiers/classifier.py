@@ -8,12 +8,14 @@ from torch import Tensor, nn
 
 from trapvine import artifacts
 from trapvine.classifiers.borrowed import ZooNetwork
-from trapvine.classifiers.networks import small_network, wide_resnet
+from trapvine.classifiers.networks import small_network, smooth_network, wide_resnet
 from trapvine.classifiers.trap import TrapRing
 from trapvine.classifiers.trapdoors import Trapdoors
 from trapvine.config.classifier import Trap, Trapdoor
 from trapvine.plugins import resolve
 from trapvine.weights import load_weights, save_weights
+
+_COMPACT = {"small": small_network, "smooth": smooth_network}
 
 
 class Classifier(nn.Module):
@@ -37,14 +39,14 @@ class Classifier(nn.Module):
         self.trapdoors = Trapdoors(trapdoor, shape, len(classes), seed) if trapdoor else None
         self.outputs = len(classes) + bool(trap)
         self.network = self._build(pretrained)
-        self.built_in = architecture == "small" or architecture.startswith("wrn-")
+        self.built_in = architecture in _COMPACT or architecture.startswith("wrn-")
         if self.built_in:
             # Faster, but other people's networks may call `view`, which needs the plain layout.
             self.network.to(memory_format=torch.channels_last)
 
     def _build(self, pretrained: bool) -> nn.Module:
-        if self.architecture == "small":
-            return small_network(self.shape[0], self.outputs, self.width)
+        if self.architecture in _COMPACT:
+            return _COMPACT[self.architecture](self.shape[0], self.outputs, self.width)
         if ":" in self.architecture:
             return resolve(self.architecture)(self.outputs)
         if "/" in self.architecture:

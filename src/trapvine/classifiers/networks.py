@@ -6,6 +6,8 @@ from torch import Tensor, nn
 # Keeps whitening from blowing up directions in which the data hardly varies.
 # This is about twice the variance of rounding to 8 bits.
 _VARIANCE_FLOOR = 3e-6
+# Images of less contrast than this are not stretched further, since an attack would be too.
+_CONTRAST_FLOOR = 0.02
 
 
 class Standardise(nn.Module):
@@ -78,6 +80,56 @@ def small_network(channels: int, outputs: int, width: int) -> nn.Module:
         nn.AdaptiveMaxPool2d(1),
         nn.Flatten(),
         nn.Linear(4 * width, outputs),
+    )
+
+
+class _EvenContrast(nn.Module):
+    """Gives each image zero mean and about unit variance, so that a dim one is no less certain."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        centred = images - images.mean((1, 2, 3), keepdim=True)
+        return (
+            centred * (centred.square().mean((1, 2, 3), keepdim=True) + _CONTRAST_FLOOR**2).rsqrt()
+        )
+
+
+class _Residual(nn.Module):
+    def __init__(self, branch: nn.Module) -> None:
+        super().__init__()
+        self.branch = branch
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return inputs + self.branch(inputs)
+
+
+class _Quadrants(nn.Module):
+    def forward(self, inputs: Tensor) -> Tensor:
+        # Channels last, or the gradients below would be in another layout, and slow.
+        return nn.functional.adaptive_avg_pool2d(inputs, 2).movedim(1, -1).flatten(1)
+
+
+def smooth_network(channels: int, outputs: int, width: int) -> nn.Module:
+    """Six convolutions for adversarial training: no whitening, no maximum and no kinks.
+
+    Its gradient says much about an image's surroundings, so one attack step teaches it well.
+    """
+
+    def activated(convolution: nn.Conv2d) -> nn.Module:
+        return nn.Sequential(convolution, nn.BatchNorm2d(convolution.out_channels), nn.SiLU())
+
+    def block(before: int, after: int, stride: int = 1) -> nn.Module:
+        return activated(nn.Conv2d(before, after, 3, stride, padding=1, bias=False))
+
+    return nn.Sequential(
+        _EvenContrast(),
+        *activated(FirstConv(channels, width, 4, 2, padding=1, bias=False)).children(),
+        _Residual(block(width, width)),
+        block(width, 2 * width, stride=2),
+        _Residual(block(2 * width, 2 * width)),
+        block(2 * width, 4 * width, stride=2),
+        _Residual(block(4 * width, 4 * width)),
+        _Quadrants(),
+        nn.Linear(16 * width, outputs),
     )
 
 

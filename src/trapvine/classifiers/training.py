@@ -1,6 +1,7 @@
 """Train a classifier, with TMM's combined loss if its recipe has a trap."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +14,11 @@ from trapvine.classifiers.borrowed import ZooNetwork, fill, read_weights
 from trapvine.classifiers.classifier import Classifier
 from trapvine.classifiers.length import epochs_for
 from trapvine.classifiers.networks import Standardise, Whiten
-from trapvine.classifiers.trap import add_robust_noise
+from trapvine.classifiers.robust import perturbed
 from trapvine.config.classifier import ClassifierRecipe
 from trapvine.errors import TrapvineError
 from trapvine.runtime.checkpoints import Checkpoint
-from trapvine.runtime.device import has_bfloat16, pixel_source
+from trapvine.runtime.device import has_bfloat16, pixel_source, repays_compiling
 from trapvine.training import train
 
 _PIXELS_FOR_NORMALISATION = 2**22
@@ -43,17 +44,30 @@ def train_classifier(
     pixels = pixel_source(images, rows, model.device)
     all_targets = torch.as_tensor(labels[rows], dtype=torch.long, device=device)
 
+    epochs = epochs_for(recipe, len(rows))
+    repaid = model.built_in and repays_compiling(model.device, epochs * len(rows))
+    compiled = repaid if recipe.compile == "auto" else recipe.compile
+    forward = torch.compile(model.network) if compiled else model
     halved = recipe.precision == "bfloat16" or (
         recipe.precision == "auto" and model.built_in and has_bfloat16(model.device)
     )
+    criterion = partial(cross_entropy, label_smoothing=recipe.smoothing)
+
+    def logits_of(batch: Tensor) -> Tensor:
+        with torch.autocast(model.device.type, torch.bfloat16, enabled=halved):
+            return forward(batch).float()
 
     def batch_loss(positions: Tensor) -> Tensor:
         batch, labels = augment(pixels(positions), recipe), all_targets[positions]
         targets = labels.clone()
         # The batch is already shuffled, so its two ends are random parts of it.
         if recipe.robust:
-            count = round(recipe.robust.share * len(batch))
-            batch[:count] = add_robust_noise(batch[:count], recipe.robust)
+            count = min(max(round(recipe.robust.share * len(batch)), 2), len(batch))
+            batch[:count] = perturbed(
+                batch[:count],
+                recipe.robust,
+                lambda moved: criterion(logits_of(moved)[:, : len(classes)], labels[:count]),
+            )
         marks = recipe.trap or recipe.trapdoor
         marked = slice(len(batch) - round(marks.share * len(batch) if marks else 0), None)
         if model.trap:
@@ -61,14 +75,13 @@ def train_classifier(
         if model.trapdoors:
             targets[marked] = torch.randint_like(targets[marked], len(classes))
             batch[marked] = model.trapdoors(batch[marked], targets[marked])
-        with torch.autocast(model.device.type, torch.bfloat16, enabled=halved):
-            logits = model(batch).float()
-        loss = cross_entropy(logits, targets, reduction="sum")
+        logits = logits_of(batch)
+        loss = criterion(logits, targets, reduction="sum")
         if recipe.trap and recipe.trap.keep_labels:
-            loss = loss + cross_entropy(logits[marked, :-1], labels[marked], reduction="sum")
+            loss = loss + criterion(logits[marked, :-1], labels[marked], reduction="sum")
         return loss / len(batch)
 
-    if epochs := epochs_for(recipe, len(rows)):
+    if epochs:
         settings = recipe.model_copy(update={"epochs": epochs})
         train(model, batch_loss, len(rows), settings, seed, checkpoint)
     return model.eval().requires_grad_(False)

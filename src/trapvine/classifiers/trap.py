@@ -1,11 +1,11 @@
-"""TMM's trap ring: the triggers that surround each image, and the optional robust noise."""
+"""TMM's trap ring: the triggers that surround each image."""
 
 import math
 
 import torch
 from torch import Tensor, nn
 
-from trapvine.config.classifier import Robust, Trap
+from trapvine.config.classifier import Trap
 from trapvine.errors import TrapvineError
 from trapvine.triggers import patch_pattern, stamp
 
@@ -47,12 +47,3 @@ class TrapRing(nn.Module):
         """Stamp each image at the fixed spot; by default as faintly as training ever did."""
         opacity = opacity or self.settings.opacity[0]
         return stamp(images, self.pattern, opacity, *self.settings.spot)
-
-
-def add_robust_noise(images: Tensor, settings: Robust) -> Tensor:
-    if settings.noise == "uniform":
-        noise = 2 * torch.rand_like(images) - 1
-    else:
-        noise = torch.randn_like(images)
-        noise /= noise.square().mean((1, 2, 3), keepdim=True).sqrt()
-    return (images + settings.radius * noise).clamp(0, 1)

@@ -8,7 +8,7 @@ from trapvine.config.base import Count, Index, Number, Positive, Settings, Share
 from trapvine.config.training import Training
 
 Opacity = Annotated[Share, Field(gt=0)]
-Kind = Literal["plain", "trap", "trapdoor"]
+Kind = Literal["plain", "trap", "trapdoor", "adversarial", "hardened"]
 
 
 class Trap(Settings):
@@ -48,12 +48,16 @@ class Trapdoor(Settings):
 
 
 class Robust(Settings):
-    share: Annotated[Share, Field(gt=0, lt=1)] = 0.2
+    share: Annotated[Share, Field(gt=0)] = 0.2
     """The part of each batch that gets noise and keeps its label."""
-    noise: Literal["uniform", "sphere"] = "uniform"
-    """Uniform within `radius` on each pixel, or on a sphere of that root mean square."""
+    noise: Literal["uniform", "sphere", "adversarial"] = "uniform"
+    """Within `radius` on each pixel; of that root mean square; or uniform, and then attacked."""
     radius: Positive = 0.01
-    """The size of the noise."""
+    """The size of the noise. If that is adversarial, the default is the study's first `eps`."""
+    contrast_cap: Positive | None = None
+    """The radius is at most this share of the standard deviation in an image's middle."""
+    steps: Count = 1
+    """Signed gradient steps of adversarial noise. Together they are `radius` long."""
 
 
 class ClassifierRecipe(Training):
@@ -68,17 +72,23 @@ class ClassifierRecipe(Training):
     schedule: Literal["constant", "cosine"] = "cosine"
     """`cosine` warms up over the first 5% of the steps, then falls to zero."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of training. `auto` is bfloat16 for `small` and WideResNets, where the hardware has it."""
+    """Of training. `auto` is bfloat16 for the built-in networks, where the hardware has it."""
+    compile: bool | Literal["auto"] = "auto"
+    """`auto` compiles a built-in network on a GPU, for a run of 2 million images or more."""
     architecture: str = "small"
-    """`small`, `wrn-DEPTH-WIDTH`, `torchvision/NAME`, `timm/NAME` or your `module:function`."""
+    """`small`, `smooth`, `wrn-DEPTH-WIDTH`, `torchvision/NAME`, `timm/NAME`, `module:function`."""
     width: Count = 32
-    """Channels in the first block of `small` (16 on `digits`)."""
+    """Channels in the first block of `small` or `smooth` (16 on `digits`)."""
     weights: str | None = None
     """Starting weights: a safetensors or state-dict file, or `pretrained`."""
     shift: Index = 2
     """Training images move by up to this many pixels."""
     jitter: Annotated[Share, Field(lt=1)] = 0
     """Training images change in brightness and contrast by up to this share."""
+    warp: Annotated[Share, Field(lt=0.5)] = 0
+    """Training images turn, shear and stretch by up to this share. It blurs a faint trap."""
+    smoothing: Annotated[Share, Field(lt=1)] = 0
+    """Label smoothing."""
     flip: bool | None = None
     """Mirror training images. Empty means only on CIFAR-10 and Tiny ImageNet."""
     trap: Trap | None = None
@@ -89,7 +99,13 @@ class ClassifierRecipe(Training):
     """TMM's optional robust term; `{}` takes its defaults."""
 
     @property
+    def adversarial(self) -> bool:
+        return self.robust is not None and self.robust.noise == "adversarial"
+
+    @property
     def kind(self) -> Kind:
+        if self.adversarial and not self.trapdoor:
+            return "hardened" if self.trap else "adversarial"
         return "trap" if self.trap else "trapdoor" if self.trapdoor else "plain"
 
     @model_validator(mode="after")
@@ -97,7 +113,8 @@ class ClassifierRecipe(Training):
         if self.trap and self.trapdoor:
             raise ValueError("give either trap or trapdoor")
         marked = self.trap or self.trapdoor
-        if marked and self.robust and marked.share + self.robust.share >= 1:
+        noisy = self.robust.share if self.robust and not self.adversarial else 0
+        if marked and marked.share + noisy >= 1:
             raise ValueError(f"{self.kind}.share and robust.share leave no clean images; lower one")
         if self.epochs == 0 and (marked or self.weights in (None, "pretrained")):
             raise ValueError("with 0 epochs, give a weights file and no trap")

@@ -1,6 +1,6 @@
 """The attacks and detectors that a study can name. Adding one takes a file and a line here."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import BeforeValidator, Field
 
@@ -22,10 +22,14 @@ class AttackEntry(Settings):
     """Whether it stays within `eps`. If not, it runs once, whatever the list of `eps`."""
     adaptive: bool = False
     """Whether it sees the detector, and so runs once against each."""
+    gradients: bool = True
+    """Whether it uses them. The adaptive attacks that do are checked against one that does not."""
     surrogate: bool = False
     """Whether it gets another of the study's classifiers, as `victim.surrogate`."""
-    models: Kinds = ["plain", "trap", "trapdoor"]
+    models: Kinds = list(get_args(Kind))
     """The kinds of classifier that it attacks."""
+    rough: bool = False
+    """Whether `victim(images)` may work in bfloat16. Near ties and verdicts stay float32."""
     options: Options = {}
     """Keyword arguments for `code`."""
 
@@ -34,9 +38,19 @@ class DetectorEntry(Settings):
     code: Reference
     """A `module:class` that derives from `trapvine.detectors.detector.Detector`."""
     models: Kinds = ["plain", "trap"]
-    """The kinds of classifier that it applies to, among `plain`, `trap` and `trapdoor`."""
+    """The kinds of classifier that it applies to."""
     options: Options = {}
     """Passed to the class as `self.options`."""
+
+
+def _adaptive(code: str, gradients: bool = True, **options: bool | int | float) -> AttackEntry:
+    return AttackEntry(
+        code=f"trapvine.attacks.{code}",
+        modes=["untargeted"],
+        adaptive=True,
+        gradients=gradients,
+        options={**options},
+    )
 
 
 _PGD_STEPS: Options = {"steps": 50, "step_share": 0.125}
@@ -44,33 +58,37 @@ _PGD_STEPS: Options = {"steps": 50, "step_share": 0.125}
 STANDARD_ATTACKS = ("pgd", "fgsm", "cw", "pixle", "deepfool", "autoattack")
 
 ATTACKS = {
-    "pgd": AttackEntry(code="trapvine.attacks.pgd:pgd", options=_PGD_STEPS),
+    "pgd": AttackEntry(code="trapvine.attacks.pgd:pgd", rough=True, options=_PGD_STEPS),
     "fgsm": AttackEntry(code="trapvine.attacks.fgsm:fgsm"),
     "cw": AttackEntry(
         code="trapvine.attacks.cw:cw",
+        rough=True,
         bounded=False,
         options={"steps": 100, "searches": 5, "c": 1.0, "step_size": 0.05, "confidence": 0.0},
     ),
     "pixle": AttackEntry(
         code="trapvine.attacks.pixle:pixle",
+        gradients=False,
+        rough=True,
         bounded=False,
         options={"restarts": 20, "iterations": 10},
     ),
     "deepfool": AttackEntry(
         code="trapvine.attacks.deepfool:deepfool",
+        rough=True,
         modes=["untargeted"],
         bounded=False,
         options={"steps": 50, "classes": 10, "overshoot": 0.02},
     ),
     "autoattack": AttackEntry(
         code="trapvine.attacks.autoattack:autoattack",
+        rough=True,
         modes=["untargeted"],
         options={"steps": 100, "classes": 9, "kiloqueries": 5},
     ),
     "transfer": AttackEntry(
         code="trapvine.attacks.transfer:transfer",
         surrogate=True,
-        models=["trap", "trapdoor"],
         options=_PGD_STEPS,
     ),
     "equation2": AttackEntry(
@@ -79,12 +97,18 @@ ATTACKS = {
         models=["trap"],
         options=_PGD_STEPS | {"probe_opacity": 0.0},
     ),
-    "margin": AttackEntry(
-        code="trapvine.attacks.margin:margin",
-        modes=["untargeted"],
-        adaptive=True,
-        options={"steps": 150, "step_share": 0.1, "classes": 3},
+    "margin": _adaptive("margin:margin", steps=150, step_share=0.1, classes=3),
+    "selective": _adaptive(
+        "selective:selective", steps=50, step_share=0.25, classes=5, orthogonal=False
     ),
+    "orthogonal": _adaptive(
+        "selective:selective", steps=50, step_share=0.25, classes=2, orthogonal=True
+    ),
+    "low-frequency": _adaptive(
+        "margin:low_frequency", steps=50, step_share=0.1, classes=2, scale=2.0, berth=3.0
+    ),
+    "query": _adaptive("query:query", gradients=False, steps=1000),
+    "random-noise": _adaptive("query:random_noise", gradients=False, steps=20),
 }
 
 # The row that shows what an attack does to a plain classifier with no defence.
@@ -92,6 +116,11 @@ UNDEFENDED = "none"
 
 DETECTORS = {
     UNDEFENDED: DetectorEntry(code="trapvine.detectors.detector:Detector", models=["plain"]),
+    "hardened": DetectorEntry(code="trapvine.detectors.rejection:NearTie", models=["hardened"]),
+    "near-tie": DetectorEntry(code="trapvine.detectors.rejection:NearTie", models=["adversarial"]),
+    "confidence": DetectorEntry(
+        code="trapvine.detectors.rejection:LowConfidence", models=["adversarial"]
+    ),
     "tmm-o": DetectorEntry(
         code="trapvine.detectors.tmm:Offline",
         models=["trap"],
@@ -123,6 +152,15 @@ DETECTORS |= {
     )
     for name in ("mahalanobis", "lid")
     for attack in STANDARD_ATTACKS[1:]
+}
+
+# What a trained model amounts to if the study names no detector for it.
+OWN_DETECTOR: dict[Kind, str] = {
+    "plain": UNDEFENDED,
+    "trap": "tmm-l",
+    "trapdoor": "trapdoor",
+    "adversarial": "confidence",
+    "hardened": "hardened",
 }
 
 # The highest value of an option that has one.

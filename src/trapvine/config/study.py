@@ -62,10 +62,29 @@ class Study(Settings):
             settings["flip"] = bool(known and known.flip)
         if settings.get("architecture", "small") != "small" and settings.get("trap") is not None:
             settings["trap"] = merged({"opacity": VISIBLE_OPACITY}, settings["trap"])
+        if (
+            isinstance(robust := settings.get("robust"), dict)
+            and robust.get("noise") == "adversarial"
+        ):
+            settings["robust"] = {"radius": self.budgets(dataset)[0]} | robust
         return ClassifierRecipe(**(known.recipe if known else {}) | settings)
 
     def kind(self, model: str, dataset: str) -> Kind:
         return self.recipe(model, dataset).kind
+
+    @property
+    def detectors(self) -> list[str]:
+        """By default TMM's, after `hardened` unless the study's own lists leave its model out."""
+        if self.tmm.detectors is not None:
+            return self.tmm.detectors
+        models = self.tmm.models
+        trains = any(models[name].kind == "hardened" for name in self.tmm.train or models)
+        attacks = any("hardened" in self.attack(name).models for name in self.tmm.attacks)
+        return [*(["hardened"] if trains and attacks else []), "tmm-o", "tmm-l", "tmm-la"]
+
+    @property
+    def adaptive_attacks(self) -> dict[str, AttackEntry]:
+        return {name: self.attack(name) for name in self.tmm.attacks if self.attack(name).adaptive}
 
     @property
     def trained(self) -> list[str]:
@@ -73,7 +92,7 @@ class Study(Settings):
         if self.tmm.train is not None:
             return self.tmm.train
         chosen: list[str] = []
-        for detector in UNDEFENDED, *self.tmm.detectors:
+        for detector in UNDEFENDED, *self.detectors:
             kinds = self.detector(detector).models
             suitable = [name for name, model in self.tmm.models.items() if model.kind in kinds]
             if not set(suitable) & set(chosen):
@@ -81,9 +100,17 @@ class Study(Settings):
         return chosen
 
     def surrogate(self, model: str, dataset: str) -> str | None:
-        """The recipe that a transfer attack on `model` is made on: the first other plain one."""
-        others = (name for name in self.trained if name != model)
-        return next((name for name in others if self.kind(name, dataset) == "plain"), None)
+        """The recipe that a transfer attack on `model` is made on.
+
+        Attacks carry over best between models trained alike, and from one with no trap.
+        """
+        adversarial = self.recipe(model, dataset).adversarial
+
+        def unlikeness(name: str) -> tuple[bool, bool]:
+            other = self.recipe(name, dataset)
+            return other.adversarial != adversarial, bool(other.trap or other.trapdoor)
+
+        return min((name for name in self.trained if name != model), key=unlikeness, default=None)
 
     @property
     def attack_catalogue(self) -> dict[str, AttackEntry]:
@@ -95,7 +122,9 @@ class Study(Settings):
 
     def attack(self, name: str) -> AttackEntry:
         entry = self.attack_catalogue[name]
-        return entry.model_copy(update={"options": entry.options | self.tmm.options.get(name, {})})
+        options = entry.options | self.tmm.options.get(name, {})
+        rough = entry.rough and self.tmm.precision == "auto"
+        return entry.model_copy(update={"options": options, "rough": rough})
 
     def detector(self, name: str) -> DetectorEntry:
         entry = self.detector_catalogue[name]

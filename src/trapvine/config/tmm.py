@@ -1,6 +1,6 @@
 """Settings of the classifiers, the attacks on them and their detectors."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -28,6 +28,13 @@ class Harmless(Settings):
     """JPEG qualities."""
 
 
+class Checks(Settings):
+    images: Index = 64
+    """Test images for the curve against `eps` and the checks of the adaptive attacks; 0 is none."""
+    scales: Choices[Positive] = [0.5, 2, 4]
+    """The curve's other budgets, as multiples of the first `eps`."""
+
+
 class Tmm(Settings):
     datasets: Choices[Name] = []
     """Data sets to study."""
@@ -37,7 +44,7 @@ class Tmm(Settings):
     """A catalogue of named recipes."""
     train: Choices[Name] | None = None
     """The recipes to train. Empty means the first plain one, and the first for each detector."""
-    attacks: Choices[Name] = ["pgd", "fgsm", "margin"]
+    attacks: Choices[Name] = ["pgd", "fgsm", "margin", "selective", "low-frequency"]
     """Built-in attacks, or entries of `own_attacks`."""
     modes: Annotated[Choices[Mode], Field(min_length=1)] = ["untargeted", "targeted"]
     """Each attack runs in those of the modes that it has."""
@@ -45,13 +52,18 @@ class Tmm(Settings):
     """L-infinity budgets; the first is the headline's. Empty means 4/255, but 0.2 on MNIST."""
     images: Count = 256
     """Test images to attack in each cell."""
+    model_images: dict[Name, Count] = {}
+    """The same for single recipes, in place of `images`: `{hardened: 1000}`."""
+    precision: Literal["auto", "float32"] = "auto"
+    """Of the standard attacks' search. `auto` is as in training; verdicts are always float32."""
     shard_images: Annotated[Count, Field(multiple_of=CHUNK)] = 2048
     """Images in one attack job, a multiple of 64. Results do not depend on it."""
-    detectors: Choices[Name] = ["tmm-o", "tmm-l", "tmm-la"]
-    """Built-in detectors, or entries of `own_detectors`."""
+    detectors: Choices[Name] | None = None
+    """Built in, or from `own_detectors`. Empty is `hardened`, `tmm-o`, `tmm-l` and `tmm-la`."""
     fpr: Annotated[Share, Field(gt=0, lt=1)] = 0.05
     """The share of clean images that a detector may flag."""
     harmless: Harmless = Harmless()
+    checks: Checks = Checks()
     window: Count = 20
     """The number of a client's latest queries that a live monitor looks at."""
     options: dict[Name, Options] = {}

@@ -16,5 +16,7 @@ class Training(Settings):
     """AdamW's peak rate."""
     weight_decay: Annotated[Number, Field(ge=0)] = 0
     """AdamW's decay; 0 is plain Adam."""
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    """`muon` orthogonalises the convolutions' steps, at five times the rate."""
     schedule: Literal["constant", "cosine"] = "constant"
     """`cosine` warms up over the first 5% of the steps, then falls to zero."""

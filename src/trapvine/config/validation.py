@@ -142,8 +142,9 @@ def _check_tmm(study: Study) -> None:
     tmm = study.tmm
     _require_datasets(study, "tmm.datasets", tmm.datasets)
     _require_known("tmm.train", tmm.train or [], tmm.models, "listed under tmm.models")
+    _require_known("tmm.model_images", tmm.model_images, tmm.models, "listed under tmm.models")
     _require_known("tmm.attacks", tmm.attacks, study.attack_catalogue, "an attack")
-    _require_known("tmm.detectors", tmm.detectors, study.detector_catalogue, "a detector")
+    _require_known("tmm.detectors", tmm.detectors or [], study.detector_catalogue, "a detector")
     for key, own in ("own_attacks", tmm.own_attacks), ("own_detectors", tmm.own_detectors):
         for name, entry in own.items():
             if name in (*ATTACKS, *DETECTORS, "worst_case"):
@@ -180,9 +181,9 @@ def _check_pairings(study: Study, dataset: str) -> None:
         attack = study.attack(name)
         models = suited("tmm.attacks", name, attack.models)
         if attack.surrogate and not all(study.surrogate(model, dataset) for model in models):
-            raise _fault("tmm.attacks", f"{name} is made on a plain model. Add one to tmm.train")
+            raise _fault("tmm.attacks", f"{name} is made on a second model. Add one to tmm.train")
     guarded = {model for model, kind in kinds.items() if kind != "plain"}
-    for name in study.tmm.detectors:
+    for name in study.detectors:
         guarded.update(suited("tmm.detectors", name, study.detector(name).models))
     attacks = list(map(study.attack, study.tmm.attacks))
     for model, kind in kinds.items():
@@ -196,8 +197,10 @@ def _check_architecture(key: str, architecture: str) -> None:
     wide = re.fullmatch(r"wrn-(\d+)-[1-9]\d*", architecture)
     if wide and (int(wide[1]) < 10 or int(wide[1]) % 6 != 4):
         raise _fault(key, f"a WideResNet's depth is 10, 16, 22, 28 and so on, not {wide[1]}")
-    if not wide and not re.fullmatch(r"small|(torchvision|timm)/[\w.-]+|[\w.]+:\w+", architecture):
-        forms = "small, wrn-28-8, torchvision/NAME, timm/NAME or module:function"
+    if not wide and not re.fullmatch(
+        r"small|smooth|(torchvision|timm)/[\w.-]+|[\w.]+:\w+", architecture
+    ):
+        forms = "small, smooth, wrn-28-8, torchvision/NAME, timm/NAME or module:function"
         raise _fault(key, f"{architecture} is not an architecture. Give {forms}")
     if architecture.startswith("timm/") and not find_source("timm"):
         raise _fault(key, "timm is not installed. Run: pip install timm")

@@ -33,11 +33,11 @@ class Verdict:
 
 
 class Guard:
-    def __init__(self, detector: Detector, about: dict[str, Any]) -> None:
+    def __init__(self, model: Classifier, detector: Detector, about: dict[str, Any]) -> None:
         self._detector = detector
         # Takes float images (NCHW, in [0, 1]) to logits. The trap class is last.
-        self.model = detector.model
-        self.classes = detector.model.classes
+        self.model = model
+        self.classes = model.classes
         # The contents of guard.json: preprocessing, thresholds and measured rates.
         self.about = about
 
@@ -66,7 +66,7 @@ class Guard:
                     f"allow=[{code!r}], or --allow on the command line."
                 )
         model = Classifier.load(folder / MODEL_FILE, device)
-        return cls(load_detector(folder / DETECTOR_FILE, model), about)
+        return cls(model, load_detector(folder / DETECTOR_FILE, model), about)
 
     def check(self, images: Images) -> Verdict:
         """Classify and judge tensors, arrays, PIL images or files. Bad input raises an error."""

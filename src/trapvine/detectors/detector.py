@@ -10,6 +10,7 @@ from torch import Tensor
 
 from trapvine import artifacts
 from trapvine.classifiers.classifier import Classifier
+from trapvine.classifiers.inference import folded
 from trapvine.classifiers.signals import trap_lead
 from trapvine.config.registry import DETECTORS, DetectorEntry
 from trapvine.errors import TrapvineError
@@ -18,6 +19,8 @@ from trapvine.runtime.device import in_batches
 
 if TYPE_CHECKING:
     from trapvine.data.dataset import Dataset  # a deployed guard does without pandas
+
+RANDOM_DRAWS = 16
 
 
 class Detector:
@@ -60,6 +63,16 @@ class Detector:
         return logits, {
             name: signal - self.thresholds.get(name, 0.0) for name, signal in signals.items()
         }
+
+    @torch.no_grad()
+    def draws(self) -> int:
+        """How often to ask about an image: once, unless the answers differ from call to call."""
+        images = torch.rand(4, *self.model.shape, generator=torch.Generator().manual_seed(0))
+        first, second = (
+            torch.column_stack([logits, *margins.values()])
+            for logits, margins in (self.margins(images.to(self.model.device)) for _ in range(2))
+        )
+        return 1 if first.allclose(second, equal_nan=True) else RANDOM_DRAWS
 
     def judge(self, images: Tensor) -> dict[str, Tensor]:
         """For each image: `prediction`, `score`, `batch_size` and each `margin_<filter>`."""
@@ -108,7 +121,9 @@ def worst_margin(logits: Tensor, margins: dict[str, Tensor]) -> Tensor:
 
 
 def make_detector(name: str, entry: DetectorEntry, model: Classifier) -> Detector:
-    return resolve(entry.code)(name, entry, model)
+    # A user's detector may read any layer, so it gets the network as it was trained.
+    built_in = entry.code.startswith("trapvine.")
+    return resolve(entry.code)(name, entry, folded(model) if built_in else model)
 
 
 def load_detector(path: Path, model: Classifier) -> Detector:

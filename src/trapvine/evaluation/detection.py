@@ -19,9 +19,9 @@ Row = dict[str, Any]
 
 def detection_rows(
     clean: pd.DataFrame, attacked: pd.DataFrame, budgets: Sequence[float]
-) -> tuple[list[Row], list[Row]]:
-    """The rows of the detection and ROC tables for one classifier."""
-    rates, curves = [], []
+) -> tuple[list[Row], list[Row], pd.DataFrame]:
+    """For one classifier: the detection and ROC tables' rows, and each image's worst case."""
+    rates, curves, images = [], [], []
     for key, scores in attacked.groupby(DEFENCE, sort=False):
         defence = dict(zip(DEFENCE, key, strict=True))
         before = clean[clean["detector"] == defence["detector"]].set_index("row")
@@ -33,22 +33,24 @@ def detection_rows(
             rates.append(names | _cell_rates(cell, changed, before["score"]) | shared)
             if len(changed):
                 curves.append(names | _roc(before["score"], changed["score"]))
-        rates += [defence | row | shared for row in _worst_cases(outcomes, budgets)]
-    return rates, curves
+        for worst in _worst_cases(outcomes, budgets):
+            rates.append(defence | _worst_rates(worst) | shared)
+            images.append(worst.assign(**defence))
+    return rates, curves, pd.concat(images)
 
 
 def _outcomes(before: pd.DataFrame, scores: pd.DataFrame) -> pd.DataFrame:
     scores = scores.reset_index(drop=True)
     clean = before.loc[scores["row"]].reset_index()
     eligible = (clean["prediction"] == clean["label"]) & ~clean["flagged"]
-    evaded = eligible & (scores["prediction"] != clean["label"]) & ~scores["flagged"]
-    evaded &= ~scores["trapped"]
+    fooled = eligible & (scores["prediction"] != clean["label"]) & ~scores["trapped"]
+    evaded = fooled * scores["passed"]
     on_target = (scores["mode"] == "untargeted") | (scores["prediction"] == scores["target"])
     return scores.assign(
         changed=(scores["prediction"] != clean["prediction"]) | scores["trapped"],
         eligible=eligible,
         evaded=evaded,
-        undetected=evaded & on_target,
+        undetected=evaded * on_target,
     )
 
 
@@ -69,22 +71,25 @@ def _cell_rates(cell: pd.DataFrame, changed: pd.DataFrame, clean_scores: pd.Seri
     }
 
 
-def _worst_cases(outcomes: pd.DataFrame, budgets: Sequence[float]) -> Iterator[Row]:
+def _worst_cases(outcomes: pd.DataFrame, budgets: Sequence[float]) -> Iterator[pd.DataFrame]:
     """An image is lost if any attack, in any mode, got a wrong class past the detector."""
     for threat_model, scores in outcomes.groupby("threat_model", sort=False):
         for eps in budgets:
-            lost = scores["evaded"] & (scores["linf"] <= eps + _ROUNDING)
-            images = scores.assign(lost=lost).groupby("row")[["eligible", "lost"]].any()
-            yield {
-                "attack": WORST_CASE,
-                "mode": "untargeted",
-                "eps": eps,
-                "threat_model": threat_model,
-                "n": len(images),
-                "n_eligible": int(images["eligible"].sum()),
-                **rate("detection_rate", 0, 0),
-                **rate("undetected_rate", images["lost"].sum(), images["eligible"].sum()),
-            }
+            lost = scores["evaded"] * (scores["linf"] <= eps + _ROUNDING)
+            images = scores.assign(lost=lost).groupby("row")[["eligible", "lost"]].max()
+            yield images.reset_index().assign(eps=eps, threat_model=threat_model)
+
+
+def _worst_rates(images: pd.DataFrame) -> Row:
+    return {
+        "attack": WORST_CASE,
+        "mode": "untargeted",
+        **images[["eps", "threat_model"]].iloc[0],
+        "n": len(images),
+        "n_eligible": int(images["eligible"].sum()),
+        **rate("detection_rate", 0, 0),
+        **rate("undetected_rate", images["lost"].sum(), images["eligible"].sum()),
+    }
 
 
 def auroc(negatives: np.ndarray, positives: np.ndarray) -> float:

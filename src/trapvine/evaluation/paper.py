@@ -11,6 +11,7 @@ from trapvine.evaluation.detection import CELL, DEFENCE
 
 Row = Mapping[Any, Any]
 
+_ITS_MODELS = ["plain", "trap", "trapdoor"]
 _LIVE = ["tmm-l", "tmm-la"]
 _OFFLINE = ["tmm-o", "tmm-o-paper"]
 
@@ -21,12 +22,13 @@ def paper_tables(
     # The paper judges a live detector on every query, and any other on the result alone.
     is_live = detection["detector"].isin(_LIVE)
     rates = detection[(detection["threat_model"] == "live") == is_live]
-    rates = rates[rates["detector"] != UNDEFENDED]
+    rates = rates[(rates["detector"] != UNDEFENDED) & rates["kind"].isin(_ITS_MODELS)]
     standard = rates[rates["attack"].isin(STANDARD_ATTACKS)]
     live, tmm_o = standard["detector"].isin(_LIVE), standard["detector"].isin(_OFFLINE)
     on_trap = standard["kind"] == "trap"
     on_cw = (rates["attack"] == "cw") & (rates["fitted_on"] == "pgd") & (rates["kind"] == "plain")
     on_equation = (rates["attack"] == "equation2") & rates["fitted_on"].isna()
+    transferred = (rates["attack"] == "transfer") & (rates["kind"] != "plain")
     on_fgsm = (harmless["fitted_on"] == "fgsm") & (harmless["kind"] == "plain")
     return {
         "tmm_table1": _beside(
@@ -43,7 +45,7 @@ def paper_tables(
             paper_excess_error=lambda row: published.harmless(row)[1],
         ),
         "tmm_table6": _rates(rates[on_equation | on_cw], published.adaptive_detection),
-        "tmm_transfer": _rates(rates[rates["attack"] == "transfer"], published.detection),
+        "tmm_transfer": _rates(rates[transferred], published.detection),
         "tmm_figure5": standard[tmm_o].filter(
             regex=f"^({'|'.join([*DEFENCE, *CELL])}|n_changed|flagged_by_(trap|entropy|probe))$"
         ),

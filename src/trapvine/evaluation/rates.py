@@ -2,15 +2,15 @@
 
 import math
 
-_Z = 1.959963984540054
+Z_95 = 1.959963984540054
 
 
-def rate(name: str, hits: int, count: int) -> dict[str, float]:
+def rate(name: str, hits: float, count: int) -> dict[str, float]:
     """`name`, and Wilson's interval as `name_lo` and `name_hi`. All are NaN for no images."""
     share = low = high = math.nan
     if count:
         share = hits / count
-        spread = _Z * math.sqrt(hits * (1 - share) + _Z**2 / 4)
-        low = (hits + _Z**2 / 2 - spread) / (count + _Z**2) if hits else 0.0
-        high = (hits + _Z**2 / 2 + spread) / (count + _Z**2) if hits < count else 1.0
+        spread = Z_95 * math.sqrt(hits * (1 - share) + Z_95**2 / 4)
+        low = (hits + Z_95**2 / 2 - spread) / (count + Z_95**2) if hits else 0.0
+        high = (hits + Z_95**2 / 2 + spread) / (count + Z_95**2) if hits < count else 1.0
     return {name: share, f"{name}_lo": low, f"{name}_hi": high}

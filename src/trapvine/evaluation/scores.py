@@ -33,12 +33,20 @@ def score_attack(detectors: Sequence[Detector], shard: Mapping[str, np.ndarray])
 
     `offline`: the attack is made on a copy, and only its result is sent.
     `live`: the detector has seen every query too.
+    `passed` is the chance of that prediction with no flag: 0 or 1 unless the detector is random.
     """
     carried = {name: shard[name] for name in _CARRIED} | {"attack_batch_size": shard["batch_size"]}
     frames = []
     for detector in detectors:
-        offline = judged_frame(detector, detector.judge(torch.from_numpy(shard["images"])))
-        offline = offline.assign(**carried, threat_model="offline")
+        torch.manual_seed(int(shard["row"][0]))
+        draws = [
+            judged_frame(detector, detector.judge(torch.from_numpy(shard["images"])))
+            for _ in range(detector.draws())
+        ]
+        passed = np.mean(
+            [~draw["flagged"] & (draw["prediction"] == draws[0]["prediction"]) for draw in draws], 0
+        )
+        offline = draws[0].assign(**carried, passed=passed, threat_model="offline")
         frames.append(offline)
         if detector.live:
             margins = {
@@ -48,9 +56,8 @@ def score_attack(detectors: Sequence[Detector], shard: Mapping[str, np.ndarray])
                 for name, limit in detector.thresholds.items()
             }
             score = np.max(list(margins.values()), axis=0)
-            frames.append(
-                offline.assign(**margins, score=score, flagged=score > 0, threat_model="live")
-            )
+            live = offline.assign(**margins, score=score, flagged=score > 0, threat_model="live")
+            frames.append(live.assign(passed=passed * (score <= 0)))
     return pd.concat(frames)
 
 

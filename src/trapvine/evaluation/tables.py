@@ -7,7 +7,9 @@ from pathlib import Path
 import pandas as pd
 
 from trapvine import artifacts
+from trapvine.evaluation.checks import CHECK_COLUMNS, CURVE_COLUMNS, check_rows, curve_rows
 from trapvine.evaluation.detection import CELL, DEFENCE, Row, detection_rows
+from trapvine.evaluation.paired import PAIRED_COLUMNS, paired_rows
 from trapvine.evaluation.paper import paper_tables
 from trapvine.evaluation.rates import rate
 
@@ -18,6 +20,7 @@ def build_tables(
     clean: Sequence[Path],
     attacked: Sequence[Path],
     harmless: Sequence[Path],
+    sweeps: Sequence[Path],
     budgets: Mapping[str, Sequence[float]],
 ) -> dict[str, pd.DataFrame]:
     """`attacked` holds each cell's scores, in folders beside its classifier's `clean` scores."""
@@ -25,6 +28,7 @@ def build_tables(
     for path in attacked:
         cells[path.parents[1]].append(path)
     rows: dict[str, list[Row]] = defaultdict(list)
+    worst_cases = []
     for path in clean:
         header, scores = artifacts.read_header(path), artifacts.read_table(path)
         subject, count = {**header["subject"], "kind": header["kind"]}, scores["row"].nunique()
@@ -35,9 +39,13 @@ def build_tables(
         rows["detectors"] += [subject | about for about in header["detectors"]]
         if files := cells[path.parent]:
             after = pd.concat(map(artifacts.read_table, files))
-            rates, curves = detection_rows(scores, after, budgets[subject["dataset"]])
+            rates, curves, images = detection_rows(scores, after, budgets[subject["dataset"]])
             rows["detection"] += rates
             rows["roc"] += curves
+            worst_cases.append(images[images["threat_model"] == "offline"])
+    for sweep in map(artifacts.read_table, sweeps):
+        rows["curves"] += curve_rows(sweep)
+        rows["checks"] += check_rows(sweep)
     classifiers = pd.DataFrame(rows["classifiers"])
     detectors = pd.DataFrame(rows["detectors"]).astype({"fitted_on": "string"})
 
@@ -56,6 +64,9 @@ def build_tables(
         "classifiers": classifiers,
         "detectors": detectors,
         "harmless": changes,
+        "paired": pd.DataFrame(paired_rows(pd.concat(worst_cases)), columns=PAIRED_COLUMNS),
+        "curves": pd.DataFrame(rows["curves"], columns=CURVE_COLUMNS),
+        "checks": pd.DataFrame(rows["checks"], columns=CHECK_COLUMNS),
         **paper_tables(classifiers, detection, changes),
     }
 

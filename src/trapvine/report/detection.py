@@ -21,6 +21,7 @@ from trapvine.report.parts import (
     whole,
     with_interval,
 )
+from trapvine.report.robustness import failed_checks, robustness_tables
 
 Row = Mapping[Any, Any]
 _SUBJECT = ["dataset", "model", "seed"]
@@ -49,6 +50,7 @@ def detection_section(
             rates[worst].dropna(axis=1, how="all"),
             folded=worst.sum() > 30,
         ),
+        *robustness_tables(tables["checks"], tables["paired"]),
         Table(
             "classifiers",
             "Classifiers",
@@ -61,7 +63,7 @@ def detection_section(
     ]
     first_seed = joined[joined["seed"] == joined["seed"].iloc[0]]
     for folder in datasets:
-        parts += dataset_pictures(folder, first_seed, tables["roc"], attacks)
+        parts += dataset_pictures(folder, first_seed, tables["roc"], tables["curves"], attacks)
     parts.append(
         Table(
             "detection",
@@ -77,12 +79,11 @@ def detection_section(
     )
     return Section(
         "Which detector holds?",
-        _answers(first_seed, adaptive),
+        _answers(first_seed, adaptive) + failed_checks(tables["checks"]),
         "Undetected is the rate to watch. Of the test images that are classified correctly and "
         "not flagged, it is the share that an attack turns into a wrong class without a flag. "
         "Offline, the attack is made on a copy of the model and sent once; live, the detector sees "
-        "every query. No built-in attack tries to slip past a live detector, and a stronger attack "
-        "can only raise the worst case. "
+        "every query. A stronger attack can only raise the worst case. "
         "Figures show the first seed.",
         parts,
     )
@@ -94,8 +95,9 @@ def _answers(rates: pd.DataFrame, adaptive: Sequence[str]) -> list[str]:
         eps = own["eps"][own["attack"] == WORST_CASE].iloc[0]
         defences = [rows for _, rows in at_eps(own, eps).groupby(["model", "detector"], sort=False)]
         heading = f"{dataset}, eps {eps_text(eps)}"
+        defences.sort(key=_worst_rate)
         if (more := len(defences) - _SUMMED_UP) > 1:
-            defences = sorted(defences, key=_worst_rate)[:_SUMMED_UP]
+            defences = defences[:_SUMMED_UP]
         answers += [f"{heading}: {_verdict(rows)}" for rows in defences]
         if more > 1:
             answers.append(f"{heading}: the {more} other defences in the tables do no better.")

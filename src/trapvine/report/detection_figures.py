@@ -20,7 +20,11 @@ _EXAMPLES, _ROC_COLUMNS = 4, 2
 
 
 def dataset_pictures(
-    folder: Path, rates: pd.DataFrame, curves: pd.DataFrame, attacks: Sequence[Path]
+    folder: Path,
+    rates: pd.DataFrame,
+    curves: pd.DataFrame,
+    swept: pd.DataFrame,
+    attacks: Sequence[Path],
 ) -> list[Picture]:
     name = folder.name
     rates = _labelled(rates[rates["dataset"] == name])
@@ -38,6 +42,13 @@ def dataset_pictures(
     if worst["eps"].nunique() > 1:
         caption = "The worst case over all attacks, with 95% intervals."
         pictures.append(picture("eps", "undetected against eps", caption, _eps_curves(worst)))
+    if len(swept := swept[(swept["dataset"] == name) & (swept["eps"] < 1)]):
+        caption = (
+            "The worst case over the white-box adaptive attacks, with 95% intervals, on at most "
+            f"{swept['n_eligible'].max()} images."
+        )
+        figure = _eps_curves(swept.assign(defence=_defences(swept)))
+        pictures.append(picture("sweep", "adaptive attacks against eps", caption, figure))
     if len(curves):
         caption = (
             "Detection against false positives, as all of a detector's thresholds move together. "
@@ -55,11 +66,15 @@ def dataset_pictures(
     ]
 
 
-def _labelled(table: pd.DataFrame) -> pd.DataFrame:
+def _defences(table: pd.DataFrame) -> pd.Series:
     live = table["threat_model"].map({"live": ", live", "offline": ""})
+    return table["model"] + ": " + table["detector"] + live.astype(str)
+
+
+def _labelled(table: pd.DataFrame) -> pd.DataFrame:
     targeted = table["mode"].map({"targeted": " targeted", "untargeted": ""})
     return table.assign(
-        defence=table["model"] + ": " + table["detector"] + live.astype(str),
+        defence=_defences(table),
         column=table["attack"].str.replace(WORST_CASE, "worst case") + targeted.astype(str),
     )
 
@@ -87,7 +102,8 @@ def _heat_map(rates: pd.DataFrame) -> Figure:
 def _eps_curves(worst: pd.DataFrame) -> Figure:
     figure, ((axes,),) = panels(1, 1, 6.5, 2.8)
     for defence, rows in worst.sort_values("eps", kind="stable").groupby("defence", sort=False):
-        axes.plot(rows["eps"], rows["undetected_rate"], "o-", label=defence)
+        style = "o--" if rows["threat_model"].iloc[0] == "live" else "o-"
+        axes.plot(rows["eps"], rows["undetected_rate"], style, label=defence)
         axes.fill_between(
             rows["eps"], rows["undetected_rate_lo"], rows["undetected_rate_hi"], alpha=0.15
         )

@@ -2,8 +2,10 @@
 
 import ctypes
 import fcntl
+import importlib.util
 import os
 import platform
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -18,6 +20,8 @@ from trapvine.runtime.progress import log
 GPU_LOCKS = Path(".snakemake/gpu-locks")
 # Larger training splits stay on disk, and are read a batch at a time.
 RESIDENT_BYTES = 2**31
+# A minute or more of training, which is about what compiling takes.
+_IMAGES_THAT_REPAY = 2_000_000
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -53,6 +57,12 @@ def has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported()
+
+
+def repays_compiling(device: torch.device, images: int) -> bool:
+    """For a long run on a GPU, if the compilers are there. On a CPU it gained nothing."""
+    tools = importlib.util.find_spec("triton") and shutil.which("gcc")
+    return device.type == "cuda" and images >= _IMAGES_THAT_REPAY and bool(tools)
 
 
 def claim_gpu(count: int, locks: Path) -> int:

@@ -34,7 +34,12 @@ class Autoencoder(nn.Module):
             self.encoder, self.decoder = _dense(shape, hidden, latent, architecture == "mlp")
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.decoder(self.encoder(images))
+        if self.description["architecture"] != "linear":
+            return self.decoder(self.encoder(images))
+        # With nothing between two layers, their product does the same work in a tenth of the time.
+        encoder, decoder = ([*half.children()] for half in (self.encoder, self.decoder))
+        latents = _through_both(images.flatten(1), encoder[1], encoder[3])
+        return _through_both(latents, decoder[0], decoder[2]).relu_().view(images.shape)
 
     def save(self, path: Path) -> None:
         save_weights(self, path, autoencoder=self.description)
@@ -42,6 +47,11 @@ class Autoencoder(nn.Module):
     @classmethod
     def load(cls, path: Path) -> "Autoencoder":
         return load_weights(cls(**artifacts.read_header(path)["autoencoder"]), path)
+
+
+def _through_both(inputs: Tensor, first: nn.Module, second: nn.Module) -> Tensor:
+    assert isinstance(first, nn.Linear) and isinstance(second, nn.Linear)
+    return nn.functional.linear(inputs, second.weight @ first.weight, second(first.bias))
 
 
 def _dense(shape: Shape, hidden: int, latent: int, nonlinear: bool) -> tuple[nn.Module, nn.Module]:

@@ -4,7 +4,7 @@ import itertools
 from typing import NamedTuple
 
 from trapvine.config.cells import Cell
-from trapvine.config.registry import UNDEFENDED
+from trapvine.config.registry import OWN_DETECTOR, UNDEFENDED, AttackEntry
 from trapvine.config.study import Study
 
 
@@ -29,8 +29,8 @@ class Matrix:
             subject: {cell_name(cell): cell for cell in self._cells(subject)}
             for subject in self.subjects
         }
-        starts = range(0, tmm.images, tmm.shard_images)
-        self.shards = [range(start, min(start + tmm.shard_images, tmm.images)) for start in starts]
+        # The ranges of images that each recipe's attack jobs take.
+        self.shards = {model: self._shards(model) for model in study.trained}
         # The classifier behind each (data set, detector) guard.
         self.guards: dict[tuple[str, str], Subject] = {}
         for subject in self.subjects:
@@ -39,6 +39,26 @@ class Matrix:
 
     def defences(self, subject: Subject) -> list[str]:
         return [name for name in self.detectors[subject] if name != UNDEFENDED]
+
+    def suite(self, subject: Subject) -> dict[str, AttackEntry]:
+        """The white-box adaptive attacks that a classifier's detectors are swept with."""
+        kind = self._study.kind(subject.model, subject.dataset)
+        return {
+            name: entry
+            for name, entry in self._study.adaptive_attacks.items()
+            if kind in entry.models and entry.bounded and entry.gradients and not entry.surrogate
+        }
+
+    def sweeps(self) -> list[tuple[Subject, str]]:
+        """Each defence of the first seed, if there is anything to check."""
+        return [
+            (subject, detector)
+            for subject in self.subjects
+            if subject.seed == self.subjects[0].seed
+            and self._study.tmm.checks.images
+            and self.suite(subject)
+            for detector in self.defences(subject)
+        ]
 
     def pictured_cells(self) -> list[tuple[Subject, str]]:
         """One cell for each attack on each classifier of the first seed."""
@@ -49,12 +69,16 @@ class Matrix:
                     chosen.setdefault((subject, cell.attack), name)
         return [(subject, name) for (subject, _), name in chosen.items()]
 
+    def _shards(self, model: str) -> list[range]:
+        tmm = self._study.tmm
+        images = range(tmm.model_images.get(model, tmm.images))
+        return [images[start : start + tmm.shard_images] for start in images[:: tmm.shard_images]]
+
     def _detectors(self, subject: Subject) -> list[str]:
         kind = self._study.kind(subject.model, subject.dataset)
-        names = dict.fromkeys([UNDEFENDED, *self._study.tmm.detectors])
+        names = dict.fromkeys([UNDEFENDED, *self._study.detectors])
         suitable = [name for name in names if kind in self._study.detector(name).models]
-        # Such a model is itself a defence, and with no other detector this is what it amounts to.
-        return suitable or ["tmm-l" if kind == "trap" else "trapdoor"]
+        return suitable or [OWN_DETECTOR[kind]]
 
     def _cells(self, subject: Subject) -> list[Cell]:
         cells, kind = [], self._study.kind(subject.model, subject.dataset)

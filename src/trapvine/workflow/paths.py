@@ -31,11 +31,12 @@ ATTACK = f"attacks/{_CLASSIFIER}/{{cell}}/shard{{shard}}.safetensors"
 CLEAN_SCORES = f"scores/{_CLASSIFIER}/clean.parquet"
 HARMLESS_SCORES = f"scores/{_CLASSIFIER}/harmless.parquet"
 ATTACK_SCORES = f"scores/{_CLASSIFIER}/{{cell}}.parquet"
+SWEEP = f"scores/{_CLASSIFIER}/sweep-{{detector}}.parquet"
 GUARD = "guards/{dataset}/{detector}"
 
 TABLE = "tables/{table}.parquet"
 DETECTION_TABLES = (
-    *("detection", "roc", "classifiers", "detectors", "harmless"),
+    *("detection", "roc", "classifiers", "detectors", "harmless", "paired", "curves", "checks"),
     *(f"tmm_table{number}" for number in range(1, 7)),
     *("tmm_transfer", "tmm_figure5"),
 )

@@ -2,12 +2,14 @@
 
 import json
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trapvine.classifiers.length import epochs_for
 from trapvine.config.classifier import ClassifierRecipe
 from trapvine.config.registry import ATTACKS, AttackEntry, DetectorEntry
+from trapvine.config.tmm import Checks
 from trapvine.config.vcae import AutoencoderRecipe, Vcae
 
 # Deliberately slow devices: multiply-adds a second, and the least time that a step takes.
@@ -87,7 +89,10 @@ def for_grid(settings: Vcae) -> Need:
 def for_training(size: Size, recipe: ClassifierRecipe) -> Need:
     seen = size.images * epochs_for(recipe, size.images)
     memory = TORCH_MB + size.megabytes()
-    return Need(memory, 3 * _pass_cost(size, recipe) * seen, seen / recipe.batch_size, seen > 0)
+    passes = 3 + (2 * recipe.robust.steps if recipe.robust and recipe.adversarial else 0)
+    return Need(
+        memory, passes * _pass_cost(size, recipe) * seen, seen / recipe.batch_size, seen > 0
+    )
 
 
 def for_attack(size: Size, recipe: ClassifierRecipe, entry: AttackEntry, images: int) -> Need:
@@ -97,6 +102,16 @@ def for_attack(size: Size, recipe: ClassifierRecipe, entry: AttackEntry, images:
     )
     memory = TORCH_MB + 16 * size.megabytes(images)
     return Need(memory, passes * images * _pass_cost(size, recipe), passes * images / 64, True)
+
+
+def for_sweep(
+    size: Size, recipe: ClassifierRecipe, suite: Mapping[str, AttackEntry], settings: Checks
+) -> Need:
+    # Beside the curve's other budgets: the first, 1, and twice the steps.
+    images = settings.images * (len(settings.scales) + 4)
+    needs = [for_attack(size, recipe, entry, images) for entry in suite.values()]
+    work, steps = sum(need.multiply_adds for need in needs), sum(need.steps for need in needs)
+    return Need(TORCH_MB + 16 * size.megabytes(settings.images), work, steps, True)
 
 
 def for_scoring(size: Size, recipe: ClassifierRecipe, held: int = 0) -> Need:
@@ -115,7 +130,7 @@ def for_calibration(size: Size, recipe: ClassifierRecipe, entry: DetectorEntry) 
 
 def _pass_cost(size: Size, recipe: ClassifierRecipe) -> float:
     """Multiply-adds in one forward pass."""
-    if recipe.architecture == "small":
+    if recipe.architecture in ("small", "smooth"):
         return size.pixels * (54 * recipe.width + 14 * recipe.width**2)
     if recipe.architecture.startswith("wrn-"):
         _, depth, width = recipe.architecture.split("-")

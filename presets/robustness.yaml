@@ -1,0 +1,43 @@
+# Every detector against the whole adaptive suite, on a laptop:
+#   snakemake --cores 2 --configfile presets/robustness.yaml
+# docs/results-robustness.md has its results. The recipes were chosen on the calibration splits.
+
+name: robustness
+
+datasets:
+  gtsrb: {limit: 13060}
+  svhn: {limit: 8001}
+
+vcae: {datasets: []}
+audit: {run: []}
+
+tmm:
+  datasets: [cifar10, gtsrb, svhn]
+  models:
+    # These three are those of cpu.yaml, so either preset reuses the other's.
+    clean:
+      per_dataset: &usual
+        cifar10: {epochs: 20}
+        gtsrb: {epochs: 25, jitter: 0.4}
+        svhn: {epochs: 25, jitter: 0.3}
+    tmm: {trap: {size: 6, spot: [13, 13]}, per_dataset: *usual}
+    trapdoor: {trapdoor: {opacity: 0.03, patches: 7}, per_dataset: *usual}
+    hardened:
+      per_dataset: &adversarial
+        cifar10:
+          {epochs: 24, width: 48, batch_size: 128, jitter: 0, smoothing: 0.1,
+           robust: {radius: 0.0225}}
+        gtsrb:
+          {epochs: 40, batch_size: 128, jitter: 0.2, warp: 0.15, smoothing: 0.1,
+           weight_decay: 0.2, robust: {contrast_cap: 0.14}}
+        svhn: {epochs: 25, warp: 0.15, smoothing: 0.1}
+    rival: {per_dataset: *adversarial}
+  attacks: [margin, selective, orthogonal, low-frequency, transfer, query, random-noise, pgd]
+  modes: [untargeted]
+  # On the rival's model, confidence is the rival, and near-tie is hardened without its trap.
+  detectors: [hardened, confidence, near-tie, tmm-o, tmm-l, tmm-la, trapdoor, mahalanobis, lid]
+  options:
+    tmm-o: {probe_opacity: 0.02}
+  eps: [4/255]
+  images: 256
+  model_images: {hardened: 1000, rival: 1000}

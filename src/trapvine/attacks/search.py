@@ -1,0 +1,68 @@
+"""What the adaptive attacks share: asking the detector, and keeping each image's first success."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from trapvine.attacks.interface import CLEARANCE, Task, Victim
+
+# Each takes a backward pass to weigh.
+_WEIGHED_CLASSES = 50
+
+
+@dataclass(frozen=True)
+class Answer:
+    logits: Tensor
+    # Of shape (filters, images). Above 0 means flagged.
+    margins: Tensor
+    # The images that have not got past yet.
+    going: Tensor
+
+    def behind(self, targets: Tensor) -> Tensor:
+        """How far each target is behind the best other class, the trap included."""
+        own = self.logits.gather(1, targets[:, None])[:, 0]
+        return self.logits.scatter(1, targets[:, None], -torch.inf).amax(1) - own
+
+
+class Search:
+    """`attacked` holds each image's first success, or else its last try."""
+
+    def __init__(self, victim: Victim, task: Task) -> None:
+        assert task.eps is not None
+        self.victim, self.task, self.eps = victim, task, task.eps
+        self.attacked = task.images.clone()
+        # The images that are still to beat.
+        self.rows = torch.arange(len(task.images), device=task.images.device)
+
+    def ask(self, images: Tensor, among: Tensor | slice = slice(None)) -> Answer:
+        """Try one image for each of `rows[among]`. Those that get past leave `rows`."""
+        rows = self.rows[among]
+        logits, named = self.victim.margins(images, rows)
+        # Any wrong class will do; the trap class never passes its own filter.
+        unfooled = -self.task.lead(logits, rows)
+        margins = torch.stack([*named.values()] or [0 * unfooled - 1])
+        going = unfooled.maximum(margins.amax(0)) > -CLEARANCE
+        self.attacked[rows] = images.detach()
+        staying = torch.ones_like(self.rows, dtype=torch.bool)
+        staying[among] = going
+        self.rows = self.rows[staying]
+        return Answer(logits, margins, going)
+
+    def within_reach(self, images: Tensor) -> Tensor:
+        """Clip one image for each of `rows` to its ball and to [0, 1]."""
+        clean = self.task.images[self.rows]
+        return images.clamp(clean - self.eps, clean + self.eps).clamp(0, 1)
+
+    def targets(self, count: int) -> Tensor:
+        """The wrong real classes that would be nearest, were the model linear: (count, images)."""
+        images, labels = self.task.images.clone().requires_grad_(), self.task.labels[:, None]
+        logits = self.victim(images)[:, : len(self.victim.model.classes)]
+        gaps = (logits.gather(1, labels) - logits).scatter(1, labels, torch.inf)
+        gaps, classes = gaps.topk(min(_WEIGHED_CLASSES, gaps.shape[1] - 1), largest=False)
+        slopes = [
+            torch.autograd.grad(gap.sum(), images, retain_graph=True)[0].abs().sum((1, 2, 3))
+            for gap in gaps.T
+        ]
+        distances = gaps.detach() / (torch.stack(slopes, 1) + 1e-12)
+        return classes.gather(1, distances.argsort(dim=1, stable=True)[:, :count]).T

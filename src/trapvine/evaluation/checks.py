@@ -1,0 +1,41 @@
+"""From sweeps: the worst case against eps, and whether the attacks behave as sound ones do."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from trapvine.evaluation.detection import DEFENCE, Row
+from trapvine.evaluation.rates import rate
+
+# A sweep's efforts: the white-box attacks, the same with twice the steps, and the query attack.
+USUAL, DOUBLED, BLIND = "usual", "doubled", "blind"
+CURVE_COLUMNS = [*DEFENCE, "threat_model", "eps", "n_eligible", *rate("undetected_rate", 0, 0)]
+CHECK_COLUMNS = [*DEFENCE, "check", "passed", "value", "n_eligible"]
+_MOST_FROM_DOUBLING = 0.02
+
+
+def curve_rows(sweep: pd.DataFrame) -> Iterator[Row]:
+    keys = [*DEFENCE, "threat_model", "eps"]
+    for key, lost in sweep[sweep["effort"] == USUAL].groupby(keys, sort=False)["lost"]:
+        names = dict(zip(keys, key, strict=True))
+        yield names | {"n_eligible": len(lost), **rate("undetected_rate", lost.sum(), len(lost))}
+
+
+def check_rows(sweep: pd.DataFrame) -> Iterator[Row]:
+    """Offline, since a live detector may rightly stop an attack at any budget."""
+    for key, rows in sweep[sweep["threat_model"] == "offline"].groupby(DEFENCE, sort=False):
+        rates = rows.groupby(["effort", "eps"])["lost"].mean()
+        curve = rates[USUAL]
+        fall, added, ahead = (
+            (curve.cummax() - curve).max(),
+            *((rates[effort] - curve).dropna().item() for effort in (DOUBLED, BLIND)),
+        )
+        outcomes = {
+            "grows_with_eps": (fall == 0, fall),
+            "complete_at_eps_1": (curve[1.0] == 1, curve[1.0]),
+            "enough_steps": (added < _MOST_FROM_DOUBLING, added),
+            "gradients_help": (ahead <= 0, ahead),
+        }
+        shared = dict(zip(DEFENCE, key, strict=True)) | {"n_eligible": rows["row"].nunique()}
+        for check, (passed, value) in outcomes.items():
+            yield shared | {"check": check, "passed": bool(passed), "value": value}

@@ -1,0 +1,90 @@
+"""Attack a few images at several budgets and efforts, to draw a curve and to test the attacks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from trapvine.attacks.runner import Runner, attack_order
+from trapvine.config.cells import Cell
+from trapvine.config.registry import AttackEntry
+from trapvine.config.tmm import Checks
+from trapvine.data.dataset import Dataset
+from trapvine.detectors.detector import Detector
+from trapvine.evaluation.checks import BLIND, DOUBLED, USUAL
+from trapvine.evaluation.scores import score_attack
+from trapvine.runtime.progress import progress
+
+Suite = Mapping[str, AttackEntry]
+
+
+def sweep(
+    detector: Detector,
+    data: Dataset,
+    subject: Mapping[str, Any],
+    suite: Suite,
+    blind: AttackEntry,
+    eps: float,
+    settings: Checks,
+) -> pd.DataFrame:
+    """Whether each eligible image is `lost`, for each `effort`, `eps` and `threat_model`."""
+    rows, targets = (each[: settings.images] for each in attack_order(data, subject["seed"]))
+    judged = detector.judge_rows(data, rows)
+    eligible = (judged["prediction"].numpy() == data.labels[rows]) & (judged["score"].numpy() <= 0)
+    bench = _Bench(detector, data, subject, rows[eligible], targets[eligible])
+    # Every budget starts afresh: carrying successes over would make the curve rise by itself.
+    budgets = sorted({eps, 1.0, *(min(scale * eps, 1.0) for scale in settings.scales)})
+    found = {
+        (USUAL, budgets[number]): bench.losses(suite, budgets[number])
+        for number in progress("budgets", len(budgets))
+    }
+    doubled = {name: _doubled(entry) for name, entry in suite.items()}
+    found[DOUBLED, eps] = bench.losses(doubled, eps, found[USUAL, eps])
+    found[BLIND, eps] = bench.losses({"query": blind}, eps)
+    return pd.concat(
+        lost.reset_index()
+        .melt("row", var_name="threat_model", value_name="lost")
+        .assign(**subject, detector=detector.name, effort=effort, eps=budget)
+        for (effort, budget), lost in found.items()
+    )
+
+
+def _doubled(entry: AttackEntry) -> AttackEntry:
+    options = {
+        name: 2 * value if name == "steps" else value for name, value in entry.options.items()
+    }
+    return entry.model_copy(update={"options": options})
+
+
+@dataclass(frozen=True)
+class _Bench:
+    detector: Detector
+    data: Dataset
+    subject: Mapping[str, Any]
+    rows: np.ndarray
+    targets: np.ndarray
+
+    def losses(self, suite: Suite, eps: float, before: pd.DataFrame | None = None) -> pd.DataFrame:
+        """Images by threat models. Each attack gets the images that those before it left."""
+        threats = ["offline", "live"] if self.detector.live else ["offline"]
+        lost = pd.DataFrame(0.0, pd.Index(self.rows, name="row"), threats)
+        lost = lost if before is None else before.copy()
+        for name, entry in suite.items():
+            if not (left := (lost < 1).any(axis=1).to_numpy()).any():
+                break
+            cell = Cell(**self.subject, attack=name, mode=entry.modes[0], eps=eps)
+            runner = Runner(cell, entry, self.detector.model, self.detector)
+            scores = score_attack(
+                [self.detector], runner.attack(self.data, self.rows[left], self.targets[left])
+            )
+            wrong = scores["prediction"] != self.data.labels[scores["row"]]
+            won = scores.assign(won=wrong * scores["passed"])
+            lost[left] = np.maximum(
+                lost[left],
+                won.pivot(index="row", columns="threat_model", values="won").loc[
+                    self.rows[left], threats
+                ],
+            )
+        return lost
