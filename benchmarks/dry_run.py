@@ -6,7 +6,6 @@ Each figure is the least of three runs in an empty folder. Exits with 1 if a tar
 """
 
 import re
-import resource
 import subprocess
 import sys
 import tempfile
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import yaml
+from timing import children_cpu_seconds
 
 HOME = Path(__file__).resolve().parents[1]
 PRESET = HOME / "presets/paper.yaml"
@@ -25,11 +25,6 @@ class Timing(NamedTuple):
     cpu_seconds: float
     wall_seconds: float
     jobs: int
-
-
-def children_cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
 
 
 def dry_run(factor: int) -> Timing:

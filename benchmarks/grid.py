@@ -1,19 +1,36 @@
-"""Time `evaluate_grid` beside `Vinecop.pdf` on the same points and threads.
+"""`evaluate_grid` beside `Vinecop.pdf` on the same points."""
 
-python benchmarks/grid.py [--points 20 50] [--threads 1] [--vine results/.../vine.json]
-"""
-
-import argparse
-import resource
-import time
-from pathlib import Path
+import tracemalloc
 
 import numpy as np
 import pyvinecopulib as pv
-from threadpoolctl import threadpool_limits
+import torch
+from timing import Comparison, timed
 
 from trapvine import evaluate_grid
-from trapvine.vcae.vine import LatentDensity, load_copula
+from trapvine.vcae.vine import LatentDensity
+
+_MEMORY_MB = 512
+
+
+def compare(points: int) -> Comparison:
+    vine, threads = example_vine(), torch.get_num_threads()
+    seconds, ours = timed(lambda: evaluate_grid(vine, points, threads=threads).total_correlation)
+    peer_seconds, theirs = timed(lambda: peer(vine, points, threads))
+    tracemalloc.start()
+    evaluate_grid(vine, points, threads=threads)
+    megabytes = tracemalloc.get_traced_memory()[1] / 1e6
+    tracemalloc.stop()
+    return Comparison(
+        "A TLL D-vine's grid",
+        f"{points}^{vine.dim} points",
+        seconds,
+        "`Vinecop.pdf`",
+        peer_seconds,
+        100 if points >= 50 else 2,
+        f"they differ by {abs(ours - theirs):.0e}; {megabytes:.0f} MB of arrays",
+        abs(ours - theirs) < 1e-5 and megabytes < _MEMORY_MB,
+    )
 
 
 def example_vine() -> pv.Vinecop:
@@ -34,36 +51,3 @@ def peer(vine: pv.Vinecop, points: int, threads: int) -> float:
         density = vine.pdf(chunk, num_threads=threads)
         total += density @ np.log(density)
     return total / points**vine.dim
-
-
-def peak_mb() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--points", type=int, nargs="+", default=[20, 50])
-    parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--vine", type=Path, help="a vine.json; by default a synthetic TLL D-vine")
-    arguments = parser.parse_args()
-    vine = load_copula(arguments.vine) if arguments.vine else example_vine()
-    threadpool_limits(1)  # both sides get their threads from --threads alone
-    imports_mb = peak_mb()
-    for points in arguments.points:
-        start = time.perf_counter()
-        ours = evaluate_grid(vine, points, threads=arguments.threads).total_correlation
-        middle, extra_mb = time.perf_counter(), peak_mb() - imports_mb
-        theirs = peer(vine, points, arguments.threads)
-        our_time, their_time = middle - start, time.perf_counter() - middle
-        print(
-            f"{points}^{vine.dim}: trapvine {our_time:.2f} s, Vinecop.pdf {their_time:.1f} s, "
-            f"{their_time / our_time:.0f}x; difference {abs(ours - theirs):.0e}; "
-            f"{extra_mb:.0f} MB above the imports",
-            flush=True,
-        )
-        if abs(ours - theirs) > 1e-5:
-            raise SystemExit("The two disagree.")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,31 +1,40 @@
-"""Time `guard.check` beside one forward pass of its bare model.
+"""`guard.check` beside one eager forward pass of its bare model."""
 
-python benchmarks/guard.py results/guards/digits/*
-"""
-
-import sys
-import timeit
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import partial
 
 import torch
+from timing import Comparison, timed
 
 from trapvine import Guard
+from trapvine.classifiers.classifier import Classifier
+from trapvine.config.registry import DETECTORS
+from trapvine.data.dataset import Dataset
+from trapvine.detectors.calibration import calibrate
+from trapvine.detectors.detector import make_detector
+
+# The most time that each may take, in passes of the bare model.
+_ALLOWED = {"tmm-la": 1.1, "tmm-o": 2}
 
 
-def least_ms(work: Callable[[], object], calls: int) -> float:
-    return 1000 * min(timeit.repeat(work, number=calls, repeat=7)) / calls
-
-
-def main() -> None:
-    torch.set_num_threads(1)
-    for folder in sys.argv[1:]:
-        guard = Guard.load(folder)
-        for count, calls in (1, 100), (256, 1):
-            images = torch.rand(count, *guard.model.shape)
-            ours, bare = (least_ms(partial(f, images), calls) for f in (guard.check, guard.model))
-            print(f"{folder}, {count} images: {ours / count:.3f} ms each, {ours / bare:.2f}x")
-
-
-if __name__ == "__main__":
-    main()
+def compare(name: str, data: Dataset, model: Classifier) -> Iterator[Comparison]:
+    for kind, allowed in _ALLOWED.items():
+        detector = make_detector(kind, DETECTORS[kind], model)
+        calibrate(detector, data, 0.05, 0)
+        guard = Guard(model, detector, {})
+        for count in 1, 256:
+            images = torch.from_numpy(data.floats(data.split("test")[:count]))
+            seconds, verdict = timed(partial(guard.check, images))
+            with torch.inference_mode():
+                peer_seconds, logits = timed(partial(model, images))
+            same = verdict.labels.equal(logits.argmax(1))
+            yield Comparison(
+                f"`guard.check`, {kind}",
+                f"{name}, batch of {count}",
+                seconds,
+                "bare model",
+                peer_seconds,
+                1 / allowed,
+                "the same labels" if same else "other labels",
+                same,
+            )

@@ -18,7 +18,11 @@ torch.set_num_threads(1)
 def tiny_run(tmp_path_factory):
     """The folder of one finished tiny study, with the terminal's output. Copy it to change it."""
     folder = tmp_path_factory.mktemp("tiny")
-    write_config(folder)
+    hardened = {"models": {"hardened": {"width": 8, "epochs": 14, "batch_size": 32}}}
+    lists = {"attacks": ["pgd", "selective"], "detectors": ["hardened", "tmm-o", "tmm-la"]}
+    effort = {"selective": {"steps": 20, "classes": 2}, "query": {"steps": 100}}
+    checks = {"options": effort, "checks": {"images": 16, "scales": [0.5]}}
+    write_config(folder, {"tmm": hardened | lists | checks})
     (folder / "terminal.txt").write_text(snakemake(folder))
     return folder
 

@@ -1,12 +1,15 @@
 import pytest
 import torch
-from attack_support import attack, correct_digits
+from attack_support import attack, correct_digits, lengths, wins
 from torch import nn
 
-from trapvine.attacks.interface import Victim
+from trapvine.attacks.interface import CLEARANCE, Task, Victim
+from trapvine.attacks.search import Search
 from trapvine.classifiers.classifier import Classifier
-from trapvine.classifiers.inference import Halved, folded
+from trapvine.classifiers.inference import folded, halved
 from trapvine.classifiers.signals import entropy
+from trapvine.config.registry import DETECTORS
+from trapvine.detectors.detector import make_detector
 
 
 def norms(model):
@@ -26,24 +29,49 @@ def test_folding_keeps_the_function(architecture, lowest_scale):
     assert len(norms(folded(model))) < before == len(norms(model))
 
 
-def test_rough_queries_give_exact_classes_and_peaks(digits, trap_model):
+@pytest.fixture(autouse=True)
+def any_hardware(monkeypatch):
+    monkeypatch.setattr("trapvine.classifiers.inference.has_bfloat16", lambda _: True)
+
+
+def rough_victim(model, count, detector=None):
+    return Victim(model, count, detector, rough=halved(folded(model)))
+
+
+def test_the_peaks_of_rough_queries_are_exact(digits, trap_model):
     images, labels, _ = correct_digits(digits, trap_model, 16)
-    ties = attack("deepfool", trap_model, images, labels, overshoot=0.0)
-    rough = Halved(folded(trap_model).network)
-    assert (rough(ties).argmax(1) != trap_model(ties).argmax(1)).any()
-    victim = Victim(trap_model, 17, rough=rough)
+    ties, victim = attack("deepfool", trap_model, images, labels), rough_victim(trap_model, 17)
     for batch in ties, images:
-        assert victim(batch, torch.arange(16)).argmax(1).equal(trap_model(batch).argmax(1))
+        assert not victim.estimate(batch, torch.arange(16)).allclose(trap_model(batch))
     highest = entropy(trap_model(ties)).maximum(entropy(trap_model(images)))
     torch.testing.assert_close(victim.peaks["entropy"][:16], highest)
     assert victim.peaks["entropy"][16] == -torch.inf
 
 
-def test_rough_gradients_point_the_same_way(digits, trap_model):
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("pgd", {"eps": 0.1, "steps": 10}), ("cw", {"searches": 1}), ("deepfool", {})],
+)
+def test_a_rough_search_is_as_strong_in_float32(digits, trap_model, name, options):
     images, labels, _ = correct_digits(digits, trap_model, 16)
-    victim = Victim(trap_model, 16, rough=Halved(folded(trap_model).network))
     rough, exact = (
-        torch.autograd.grad(model(images.requires_grad_())[range(16), labels].sum(), images)[0]
-        for model in (victim, trap_model)
+        attack(name, trap_model, images, labels, victim=victim, **options)
+        for victim in (rough_victim(trap_model, 16), None)
     )
-    assert torch.cosine_similarity(rough.flatten(1), exact.flatten(1)).mean() > 0.95
+    assert not rough.equal(exact)
+    assert wins(trap_model, rough, labels).sum() >= wins(trap_model, exact, labels).sum() > 12
+    assert lengths(rough, images).mean() < 1.05 * lengths(exact, images).mean()
+
+
+def test_a_rough_success_counts_only_if_float32_agrees(digits, trap_model):
+    images, labels, _ = correct_digits(digits, trap_model, 64)
+    ties = attack("deepfool", trap_model, images, labels, overshoot=0.0)
+    detector = make_detector("hardened", DETECTORS["hardened"], trap_model)
+    detector.thresholds = {"trap": 100, "tie": 100}
+    task = Task(images, labels, None, 1.0)
+    for share in 0.995, 1:
+        tried = images.lerp(ties, share)
+        search = Search(rough_victim(trap_model, 64, detector), task)
+        answer = search.ask(tried)
+        assert answer.going.equal(task.lead(detector.model(tried)) < CLEARANCE)
+        assert not answer.going.equal(task.lead(answer.logits) < CLEARANCE)

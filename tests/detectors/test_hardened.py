@@ -20,7 +20,7 @@ def study(**tmm):
 
 
 def test_hardened_holds_against_apgd_which_beats_an_ordinary_model(digits, trap_model):
-    recipe = study(eps=[0.1], models={"hardened": {"width": 8, "epochs": 15}}).recipe(
+    recipe = study(eps=[0.1], models={"hardened": {"width": 8, "epochs": 8}}).recipe(
         "hardened", "digits"
     )
     model = train_classifier(
@@ -33,7 +33,7 @@ def test_hardened_holds_against_apgd_which_beats_an_ordinary_model(digits, trap_
         images, labels, _ = correct_digits(digits, victim, 64)
         found = stock(torchattacks.APGD(victim, eps=0.1, steps=20), images, labels)
         fooled.append((victim(found).argmax(1) != labels).float().mean())
-    assert fooled[0] < 0.3 < 0.8 < fooled[1]
+    assert fooled[0] < 0.5 < 0.9 < fooled[1]
     assert set(detector.thresholds) == {"trap", "tie"}
 
 

@@ -135,12 +135,12 @@ def test_one_more_attack(project, jobs):
 
 def test_one_more_eps(project, jobs):
     new_cells = renamed(jobs("eps0.2"), "eps0.2", "eps0.1")
-    planned = project.planned({"tmm": {"eps": [0.1, 0.2]}})
+    planned = project.planned({"tmm": {"eps": [0.2, 0.1]}})
     assert set(planned) == new_cells | jobs("guards") | SUMMING_UP
 
 
 def test_one_more_seed(project, jobs):
-    new = renamed(jobs("^results/(classifiers|attacks|scores)"), "seed0", "seed1")
+    new = renamed(jobs("^results/(classifiers|attacks|scores)") - jobs("sweep"), "seed0", "seed1")
     assert set(project.planned({"tmm": {"seeds": [0, 1]}})) == new | SUMMING_UP
 
 

@@ -4,8 +4,12 @@ import zipfile
 
 import pandas as pd
 import pytest
+import torch
 from browser import render
 from workflow_support import HOME, snakemake, write_config
+
+from trapvine import Guard, artifacts
+from trapvine.data.dataset import Dataset
 
 
 def table(folder, name):
@@ -18,6 +22,38 @@ def test_the_trap_catches_an_attack_that_fools_the_clean_model(tiny_run):
     assert rows.loc["none", "undetected_rate"] > 0.8
     assert rows.loc["tmm-o", "detection_rate"] > 0.9
     assert rows.loc["tmm-o", "fpr_lo"] <= rows.loc["tmm-o", "fpr"] < 0.15
+
+
+def test_the_deployed_guard_confirms_the_worst_case(tiny_run):
+    results = tiny_run / "results"
+    guard, data = (
+        Guard.load(results / "guards/digits/hardened"),
+        Dataset.open(results / "data/digits"),
+    )
+    lost = False
+    for shard in map(artifacts.read_arrays, results.glob("attacks/digits/hardened/*/*/*/shard0.*")):
+        labels = torch.from_numpy(data.labels[shard["row"]])
+        before, after = guard.check(data.floats(shard["row"])), guard.check(shard["images"])
+        eligible = (before.labels == labels) & ~before.flagged
+        lost |= (after.labels != labels) & ~after.flagged
+    share = lost[eligible].float().mean().item()
+    (worst,) = guard.about["measured"]["worst_case"]
+    assert 0 < share == pytest.approx(worst["undetected_rate"])
+    paired = table(tiny_run, "paired").set_index("other_detector")
+    assert paired["undetected_rate"].to_dict() == pytest.approx({"tmm-o": share, "tmm-la": share})
+
+
+def test_each_defence_has_a_curve_and_checks_and_the_terminal_names_those_that_fail(tiny_run):
+    curves, checks = table(tiny_run, "curves"), table(tiny_run, "checks")
+    assert curves.groupby(["detector", "threat_model"])["eps"].apply(list).to_dict() == {
+        key: [0.1, 0.2, 1]
+        for key in [("tmm-la", "live"), *((name, "offline") for name in checks["detector"])]
+    }
+    named = re.findall(
+        r"FAILED CHECK of the attacks on (\S+)", (tiny_run / "terminal.txt").read_text()
+    )
+    assert sorted(named) == sorted(set(checks["detector"][~checks["passed"]]))
+    assert named, "so short an attack cannot pass them all"
 
 
 def test_only_the_backdoored_autoencoder_draws_the_trigger(tiny_run):

@@ -4,14 +4,14 @@ Their own outer loops reseed torch, and shrink the batch without saying how. So 
 and each part does single runs on images whose rows are known.
 """
 
-from collections.abc import Callable
 from functools import partial
 
 import torch
 import torchattacks
-from torch import Tensor, nn
+from torch import Tensor
 
 from trapvine.attacks.interface import Task, Victim
+from trapvine.attacks.stock import Queries
 
 
 def autoattack(victim: Victim, task: Task, steps: int, classes: int, kiloqueries: float) -> Tensor:
@@ -21,7 +21,7 @@ def autoattack(victim: Victim, task: Task, steps: int, classes: int, kiloqueries
     clean, eps = task.images.contiguous(), task.eps
     # Targets go by their rank among the logits, where the true class is first.
     ranks = range(2, min(classes + 1, victim.model.outputs) + 1)
-    runs: list[Callable[[_Remaining, Tensor, Tensor], Tensor]] = [
+    runs = [
         partial(_apgd, eps=eps, steps=steps),
         *(partial(_apgd_targeted, eps=eps, steps=steps, rank=rank) for rank in ranks),
         *(partial(_fab_targeted, eps=eps, steps=steps, rank=rank) for rank in ranks),
@@ -34,7 +34,9 @@ def autoattack(victim: Victim, task: Task, steps: int, classes: int, kiloqueries
         if not len(rows):
             break
         images, labels = clean[rows], task.labels[rows]
-        found = run(_Remaining(victim, rows), images, labels).detach()
+        # FAB and Square go by differences that bfloat16 would blur.
+        model = Queries(victim, rows, rough=run.func in (_apgd, _apgd_targeted))
+        found = run(model, images, labels).detach()
         # FAB looks for the nearest success, which may lie outside the ball.
         found = found.clamp(images - eps, images + eps)
         with torch.no_grad():
@@ -44,18 +46,7 @@ def autoattack(victim: Victim, task: Task, steps: int, classes: int, kiloqueries
     return attacked
 
 
-class _Remaining(nn.Module):
-    """The victim, for queries on the images at `rows`."""
-
-    def __init__(self, victim: Victim, rows: Tensor) -> None:
-        super().__init__()
-        self.victim, self.rows = victim, rows
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.victim(images, self.rows)
-
-
-def _apgd(model: _Remaining, images: Tensor, labels: Tensor, eps: float, steps: int) -> Tensor:
+def _apgd(model: Queries, images: Tensor, labels: Tensor, eps: float, steps: int) -> Tensor:
     return torchattacks.APGD(model, eps=eps, steps=steps).attack_single_run(images, labels)[-1]
 
 
@@ -68,7 +59,7 @@ class _ApgdForAnyOutputs(torchattacks.APGDT):
 
 
 def _apgd_targeted(
-    model: _Remaining, images: Tensor, labels: Tensor, eps: float, steps: int, rank: int
+    model: Queries, images: Tensor, labels: Tensor, eps: float, steps: int, rank: int
 ) -> Tensor:
     attack = _ApgdForAnyOutputs(model, eps=eps, steps=steps)
     attack.target_class = rank
@@ -76,7 +67,7 @@ def _apgd_targeted(
 
 
 def _fab_targeted(
-    model: _Remaining, images: Tensor, labels: Tensor, eps: float, steps: int, rank: int
+    model: Queries, images: Tensor, labels: Tensor, eps: float, steps: int, rank: int
 ) -> Tensor:
     attack = torchattacks.FAB(model, eps=eps, steps=steps, multi_targeted=True)
     attack.target_class = rank
@@ -85,11 +76,14 @@ def _fab_targeted(
         return attack.attack_single_run_targeted(images)
 
 
-def _square(model: _Remaining, images: Tensor, labels: Tensor, eps: float, queries: int) -> Tensor:
+def _square(model: Queries, images: Tensor, labels: Tensor, eps: float, queries: int) -> Tensor:
+    rows = model.rows
+    assert rows is not None
+
     # Square drops finished images, and only hands its labels on to the loss. So it gets
     # positions for labels, and they tell the loss which images are left.
     def margin_and_loss(tried: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
-        logits = model.victim(tried, model.rows[positions])
+        logits = model.victim(tried, rows[positions])
         margin = -Task(images, labels, None, eps).lead(logits, positions)
         return margin, margin.clone()
 

@@ -29,12 +29,15 @@ def cw(
         won = torch.zeros_like(nearest, dtype=torch.bool)
         for step in range(steps):
             distance = (images - task.images).square().flatten(1).sum(1)
-            spare = task.lead(victim(images)) - confidence - CLEARANCE
+            spare = task.lead(victim.estimate(images)) - confidence - CLEARANCE
             # The hinge lies past the point of success, since the iterates settle on its corner.
             cost = distance + constants * (CLEARANCE - spare).relu()
             (images.grad,) = torch.autograd.grad(cost.sum(), images)
             with torch.no_grad():
                 nearer = (spare > 0) & (distance < nearest)
+                if victim.rough and len(rows := nearer.nonzero()[:, 0]):
+                    exact = task.lead(victim.model(images[rows]), rows)
+                    nearer[rows] = exact > confidence + CLEARANCE
                 best[nearer], nearest[nearer] = images[nearer], distance[nearer]
                 # A round starts where the last one ended, so early wins may be that one's.
                 if step >= steps // 2:

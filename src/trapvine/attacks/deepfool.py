@@ -14,10 +14,15 @@ def deepfool(victim: Victim, task: Task, steps: int, classes: int, overshoot: fl
     rows = torch.arange(len(attacked), device=attacked.device)
     for _ in range(steps):
         images = attacked[rows].requires_grad_()
-        logits = victim(images, rows)
+        with torch.set_grad_enabled(not victim.rough):
+            logits = victim(images, rows)
         going = task.lead(logits, rows) <= CLEARANCE
         if not going.any():
             break
+        if victim.rough:
+            # Exact values with rough slopes: nearly all the time goes into the slopes.
+            rough = victim.rough(images)
+            logits = logits + (rough - rough.detach())
         own, others = task.contest(logits, rows)
         ranking = others.detach().clone()
         if victim.model.trap:

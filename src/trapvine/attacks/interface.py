@@ -1,5 +1,6 @@
 """What an attack is given: `attack(victim, task, **options)` returns the attacked images."""
 
+import copy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -14,8 +15,6 @@ if TYPE_CHECKING:
 
 # A minimal attack must pass the boundary by this much, to survive rounding in another batch.
 CLEARANCE = 1e-3
-# bfloat16 moves a gap between logits by less than this share of the largest one.
-_ROUGHNESS = 0.03
 
 
 @dataclass(frozen=True)
@@ -50,28 +49,43 @@ class Victim(nn.Module):
         count: int,
         detector: "Detector | None" = None,
         surrogate: Classifier | None = None,
-        rough: nn.Module | None = None,
+        rough: Classifier | None = None,
     ) -> None:
         super().__init__()
         self.model, self.detector = model, detector
         # The attacker's own classifier. No detector sees its queries.
         self.surrogate = surrogate
-        # A faster stand-in for `model`. Near ties and live signals are still `model`'s own.
-        self.rough = rough
+        # A faster stand-in for `model`, whose logits are good for gradients but not for verdicts.
+        self.rough = None if rough is model else rough
+        self._rough_detector = None
+        if self.rough and detector and detector.tolerates_rounding:
+            self._rough_detector = copy.copy(detector)
+            self._rough_detector.model = self.rough
         self._draws = detector.draws() if detector else 1
         self.queries = torch.zeros(count, dtype=torch.long, device=model.device)
         self._signals = {"entropy": entropy, **({"trap": trap_lead} if model.trap else {})}
         self._peaks = torch.full((len(self._signals), count), -torch.inf, device=model.device)
-        if rough:
+        if self.rough:
             # The query behind each peak. Queries that set none land in a spare last row.
             self._peaked = self._peaks.new_zeros(len(self._signals), count + 1, *model.shape)
         # torchattacks puts the model back in the wrapper's mode when it is done.
         self.eval()
 
     def forward(self, images: Tensor, rows: Tensor | None = None) -> Tensor:
-        logits = self._settled(images, self.rough(images)) if self.rough else self.model(images)
+        logits = self.model(images)
         self._record(images, logits, rows)
         return logits
+
+    def estimate(self, images: Tensor, rows: Tensor | None = None) -> Tensor:
+        """A query with rough logits, if the attack is registered for that. Check what it finds."""
+        logits = (self.rough or self.model)(images)
+        self._record(images, logits, rows)
+        return logits
+
+    @property
+    def rough_margins(self) -> bool:
+        """Whether a success by `margins` has still to be confirmed by `detector`."""
+        return self._rough_detector is not None
 
     def margins(
         self, images: Tensor, rows: Tensor | None = None
@@ -81,7 +95,8 @@ class Victim(nn.Module):
         For a random detector a margin is the worst of several draws, with their mean gradient.
         """
         assert self.detector is not None, "only an attack registered as adaptive sees the detector"
-        logits, margins = self.detector.margins(images.repeat(self._draws, 1, 1, 1))
+        detector = self._rough_detector or self.detector
+        logits, margins = detector.margins(images.repeat(self._draws, 1, 1, 1))
         if self._draws > 1:
             logits = logits.unflatten(0, (self._draws, -1)).mean(0)
             for name, margin in margins.items():
@@ -93,22 +108,12 @@ class Victim(nn.Module):
     @property
     @torch.no_grad()
     def peaks(self) -> dict[str, Tensor]:
-        """Each signal's highest value over an image's queries."""
+        """Each signal's highest value over an image's queries, in float32."""
         peaks = dict(zip(self._signals, self._peaks, strict=True))
         if self.rough:
             for (name, signal), images in zip(self._signals.items(), self._peaked, strict=True):
                 peaks[name] = signal(self.model(images[:-1])).where(self.queries > 0, -torch.inf)
         return peaks
-
-    def _settled(self, images: Tensor, logits: Tensor) -> Tensor:
-        """Rough logits, with exact values wherever rounding could change the winner."""
-        with torch.no_grad():
-            first, second = logits.topk(2).values.T
-            close = (first - second < _ROUGHNESS * logits.abs().amax(1)).nonzero()[:, 0]
-            if not len(close):
-                return logits
-            exact = logits.index_copy(0, close, self.model(images[close]))
-        return exact + (logits - logits.detach())
 
     @torch.no_grad()
     def _record(self, images: Tensor, logits: Tensor, rows: Tensor | None) -> None:

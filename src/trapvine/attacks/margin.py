@@ -14,6 +14,8 @@ _OVERSHOOT = 0.05
 # A filter on near ties pushes back from the boundary as hard as the class pulls towards it.
 _CLASS_WEIGHT = 2
 _FLAT, _CAUTION = 0.02, 0.3
+# With a larger budget, steps start as for this one and grow: coarse noise is easy to detect.
+_SUBTLE_EPS = 4 / 255
 _MOMENTUM, _SMOOTHING = 0.9, 0.999
 
 
@@ -83,5 +85,7 @@ def _descend(search: Search, targets: Tensor, steps: int, step_size: Tensor, ber
         mean = mean[going].lerp(gradient[going], 1 - _MOMENTUM)
         square = square[going].lerp(gradient[going].square(), 1 - _SMOOTHING)
         spread = (square / (1 - _SMOOTHING**step)).sqrt() + 1e-12
-        change = change.detach()[going] - step_size[rows] * mean / (1 - _MOMENTUM**step) / spread
+        warmth = min(_SUBTLE_EPS / search.eps, 1) ** max(1 - 2 * step / steps, 0)
+        direction = mean / (1 - _MOMENTUM**step) / spread
+        change = change.detach()[going] - warmth * step_size[rows] * direction
         change = change.clamp(-room_below[rows], room_above[rows])

@@ -4,9 +4,10 @@ import torchattacks
 from torch import Tensor
 
 from trapvine.attacks.interface import Task, Victim
-from trapvine.attacks.stock import run_stock
+from trapvine.attacks.stock import Queries, run_stock
 
 
 def pgd(victim: Victim, task: Task, steps: int, step_share: float) -> Tensor:
     assert task.eps is not None
-    return run_stock(torchattacks.PGD(victim, task.eps, step_share * task.eps, steps), task)
+    model = Queries(victim, rough=True)
+    return run_stock(torchattacks.PGD(model, task.eps, step_share * task.eps, steps), task)

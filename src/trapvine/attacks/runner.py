@@ -9,7 +9,7 @@ from torch import Tensor
 
 from trapvine.attacks.interface import Task, Victim
 from trapvine.classifiers.classifier import Classifier
-from trapvine.classifiers.inference import Halved, folded, halved
+from trapvine.classifiers.inference import folded, halved
 from trapvine.config.cells import CHUNK, Cell
 from trapvine.config.registry import AttackEntry
 from trapvine.data.dataset import Dataset
@@ -92,9 +92,9 @@ class Runner:
         return {"row": rows, "target": targets, **found}
 
     @cached_property
-    def _copies(self) -> tuple[Classifier, Halved | None]:
+    def _copies(self) -> tuple[Classifier, Classifier]:
         model = folded(self.model)
-        return model, halved(model) if self.entry.rough else None
+        return model, halved(model) if self.entry.rough else model
 
     def _checked_norms(self, clean: Tensor, attacked: Tensor) -> dict[str, Tensor]:
         def fault(what: str) -> TrapvineError:

@@ -9,6 +9,8 @@ from trapvine.attacks.interface import CLEARANCE, Task, Victim
 
 # Each takes a backward pass to weigh.
 _WEIGHED_CLASSES = 50
+# A try that comes this close in bfloat16, in logits, is judged again in float32.
+_ROUGHNESS = 0.1
 
 
 @dataclass(frozen=True)
@@ -39,15 +41,22 @@ class Search:
         """Try one image for each of `rows[among]`. Those that get past leave `rows`."""
         rows = self.rows[among]
         logits, named = self.victim.margins(images, rows)
-        # Any wrong class will do; the trap class never passes its own filter.
-        unfooled = -self.task.lead(logits, rows)
-        margins = torch.stack([*named.values()] or [0 * unfooled - 1])
-        going = unfooled.maximum(margins.amax(0)) > -CLEARANCE
+        left = self._left(logits, named, rows)
+        if self.victim.rough_margins and (close := left < _ROUGHNESS).any():
+            assert self.victim.detector is not None
+            exact = self.victim.detector.margins(images.detach()[close])
+            left[close] = self._left(*exact, rows[close])
+        going = left > -CLEARANCE
         self.attacked[rows] = images.detach()
         staying = torch.ones_like(self.rows, dtype=torch.bool)
         staying[among] = going
         self.rows = self.rows[staying]
-        return Answer(logits, margins, going)
+        return Answer(logits, torch.stack([*named.values()] or [0 * logits[:, 0] - 1]), going)
+
+    @torch.no_grad()
+    def _left(self, logits: Tensor, margins: dict[str, Tensor], rows: Tensor) -> Tensor:
+        # Any wrong class will do; the trap class never passes its own filter.
+        return torch.stack([-self.task.lead(logits, rows), *margins.values()]).amax(0)
 
     def within_reach(self, images: Tensor) -> Tensor:
         """Clip one image for each of `rows` to its ball and to [0, 1]."""

@@ -14,5 +14,5 @@ def transfer(victim: Victim, task: Task, steps: int, step_share: float) -> Tenso
 class _RealClasses(Victim):
     """A surrogate's own trap would only lead the attack astray."""
 
-    def forward(self, images: Tensor, rows: Tensor | None = None) -> Tensor:
+    def estimate(self, images: Tensor, rows: Tensor | None = None) -> Tensor:
         return self.model(images)[:, : len(self.model.classes)]

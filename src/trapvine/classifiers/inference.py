@@ -46,19 +46,23 @@ def _absorbed(norm: nn.Module, before: list[nn.Module]) -> bool:
     return isinstance(convolution, nn.Conv2d)
 
 
-class Halved(nn.Module):
+class _Halved(nn.Module):
     """A built-in network in bfloat16 past its first convolution. Its logits are approximate."""
 
     def __init__(self, network: nn.Sequential) -> None:
         super().__init__()
         exact = 1 + [isinstance(layer, FirstConv) for layer in network].index(True)
-        self.first, self.rest = network[:exact], copy.deepcopy(network[exact:]).bfloat16()
+        self.first, self.rest = network[:exact], network[exact:].bfloat16()
 
     def forward(self, images: Tensor) -> Tensor:
         return self.rest(self.first(images).bfloat16()).float()
 
 
-def halved(model: Classifier) -> Halved | None:
-    """None where it would not be faster."""
-    suits = model.built_in and has_bfloat16(model.device)
-    return Halved(model.network) if suits and isinstance(model.network, nn.Sequential) else None
+def halved(model: Classifier) -> Classifier:
+    """A copy for searching with. Where that would not be faster, the model itself."""
+    if not (model.built_in and has_bfloat16(model.device)):
+        return model
+    model = copy.deepcopy(model)
+    assert isinstance(model.network, nn.Sequential)
+    model.network = _Halved(model.network)
+    return model

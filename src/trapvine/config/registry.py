@@ -29,7 +29,7 @@ class AttackEntry(Settings):
     models: Kinds = list(get_args(Kind))
     """The kinds of classifier that it attacks."""
     rough: bool = False
-    """Whether `victim(images)` may work in bfloat16. Near ties and verdicts stay float32."""
+    """Whether it may search in bfloat16, through `victim.estimate` and `victim.margins`."""
     options: Options = {}
     """Keyword arguments for `code`."""
 
@@ -49,6 +49,7 @@ def _adaptive(code: str, gradients: bool = True, **options: bool | int | float) 
         modes=["untargeted"],
         adaptive=True,
         gradients=gradients,
+        rough=gradients,
         options={**options},
     )
 
@@ -69,7 +70,6 @@ ATTACKS = {
     "pixle": AttackEntry(
         code="trapvine.attacks.pixle:pixle",
         gradients=False,
-        rough=True,
         bounded=False,
         options={"restarts": 20, "iterations": 10},
     ),
@@ -105,7 +105,7 @@ ATTACKS = {
         "selective:selective", steps=50, step_share=0.25, classes=2, orthogonal=True
     ),
     "low-frequency": _adaptive(
-        "margin:low_frequency", steps=50, step_share=0.1, classes=2, scale=2.0, berth=3.0
+        "margin:low_frequency", steps=50, step_share=0.5, classes=2, scale=2.0, berth=3.0
     ),
     "query": _adaptive("query:query", gradients=False, steps=1000),
     "random-noise": _adaptive("query:random_noise", gradients=False, steps=20),

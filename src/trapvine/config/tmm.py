@@ -55,7 +55,7 @@ class Tmm(Settings):
     model_images: dict[Name, Count] = {}
     """The same for single recipes, in place of `images`: `{hardened: 1000}`."""
     precision: Literal["auto", "float32"] = "auto"
-    """Of the standard attacks' search. `auto` is as in training; verdicts are always float32."""
+    """Of an attack's search. `auto` is as in training; verdicts are always float32."""
     shard_images: Annotated[Count, Field(multiple_of=CHUNK)] = 2048
     """Images in one attack job, a multiple of 64. Results do not depend on it."""
     detectors: Choices[Name] | None = None

@@ -23,19 +23,22 @@ Picture = Path | bytes | Image.Image | np.ndarray
 """A file, its content, a PIL image, or a uint8 array (HW or HWC)."""
 
 
-def read_image(source: Picture, shape: Shape, name: str | None = None) -> np.ndarray:
-    """The image as uint8 CHW: upright, on white, and stretched to `shape`.
+def read_image(source: Picture, shape: Shape | None, name: str | None = None) -> np.ndarray:
+    """The image as uint8 CHW: upright, on white, and stretched to `shape` if there is one.
 
     Errors call it `name`, or by its path.
     """
-    channels, height, width = shape
-    if isinstance(source, np.ndarray) and source.dtype == np.uint8:
-        pixels = np.atleast_3d(source)
-        if pixels.shape == (height, width, channels):
-            return pixels.transpose(2, 0, 1)
+    if shape and isinstance(source, np.ndarray) and source.dtype == np.uint8:
+        pixels = np.atleast_3d(source).transpose(2, 0, 1)
+        if pixels.shape == shape:
+            return pixels
     with _opened(source, name) as image:
+        channels, height, width = shape or _own_shape(image)
         deep = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
-        image = ImageOps.exif_transpose(image)
+        # Pillow copies an image even where a step changes nothing, which small ones feel.
+        image.load()
+        if image.getexif():
+            image = ImageOps.exif_transpose(image)
         if deep:  # Pillow's own conversion clips at 255, where it should scale
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         elif image.mode in ("I", "F"):
@@ -43,9 +46,13 @@ def read_image(source: Picture, shape: Shape, name: str | None = None) -> np.nda
         if image.has_transparency_data:
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA"))
-        image = image.convert("L" if channels == 1 else "RGB")
-        image = image.resize((width, height), Image.Resampling.BILINEAR)
-        return np.atleast_3d(np.array(image)).transpose(2, 0, 1)
+        if image.mode != (mode := "L" if channels == 1 else "RGB"):
+            image = image.convert(mode)
+        if image.size != (width, height):
+            image = image.resize((width, height), Image.Resampling.BILINEAR)
+        return (
+            np.frombuffer(image.tobytes(), np.uint8).reshape(height, width, -1).transpose(2, 0, 1)
+        )
 
 
 def through_jpeg(image: np.ndarray, quality: int) -> np.ndarray:
@@ -59,16 +66,20 @@ def through_jpeg(image: np.ndarray, quality: int) -> np.ndarray:
 def natural_shape(source: Picture, name: str | None = None) -> Shape:
     """The shape at which `read_image` would lose nothing, read from the header alone."""
     with _opened(source, name) as image:
-        width, height = image.size
-        # Asking a PNG for EXIF that its header lacks would decode all of it.
-        if "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
-            width, height = height, width
-        if image.mode == "P":
-            palette = image.getpalette() or []
-            grey = palette[0::3] == palette[1::3] == palette[2::3]
-        else:
-            grey = Image.getmodebase(image.mode) == "L"
-        return 1 if grey else 3, height, width
+        return _own_shape(image)
+
+
+def _own_shape(image: Image.Image) -> Shape:
+    width, height = image.size
+    # Asking a PNG for EXIF that its header lacks would decode all of it.
+    if "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
+        width, height = height, width
+    if image.mode == "P":
+        palette = image.getpalette() or []
+        grey = palette[0::3] == palette[1::3] == palette[2::3]
+    else:
+        grey = Image.getmodebase(image.mode) == "L"
+    return 1 if grey else 3, height, width
 
 
 @contextmanager

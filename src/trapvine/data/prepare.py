@@ -1,5 +1,6 @@
 """Turn any source into the one data set format."""
 
+import contextlib
 import dataclasses
 import itertools
 import logging
@@ -52,15 +53,35 @@ def prepare(name: str, source: DataSource, root: Path | None, seed: int, folder:
     rows = apply_limit(_make_rows(parts, labels), source.limit, seed)
     rows.insert(1, "split", assign_splits(rows, source, seed))
 
+    def write(images: Iterator[np.ndarray], shape: Shape) -> None:
+        _check_space(folder, len(rows) * math.prod(shape))
+        write_dataset(folder, images, shape, rows, classes)
+        counts = ", ".join(f"{(rows['split'] == split).sum():,} {split}" for split in SPLITS)
+        log.info("%s: %d classes, %s, at %d x %d x %d", name, len(classes), counts, *shape)
+
+    if not (built_in or source.size or source.channels or parts[0].uniform):
+        # Opening a small file costs more than decoding it, so hope to do without a survey.
+        first = natural_shape(*next(_pictures(parts, rows)))
+        if max(first[1:]) <= LARGEST_KEPT_SIDE:
+            with contextlib.suppress(_Unalike):
+                return write(_all_alike(_decode(parts, rows, None), first), first)
     if source.size and source.channels:
         shape: Shape = (source.channels, *source.size)
     else:
         usual = built_in.shape if built_in else _survey(parts, rows)
         shape = (source.channels or usual[0], *(source.size or usual[1:]))
-    _check_space(folder, len(rows) * math.prod(shape))
-    counts = ", ".join(f"{(rows['split'] == split).sum():,} {split}" for split in SPLITS)
-    log.info("%s: %d classes, %s, at %d x %d x %d", name, len(classes), counts, *shape)
-    write_dataset(folder, _decode(parts, rows, shape), shape, rows, classes)
+    write(_decode(parts, rows, shape), shape)
+
+
+class _Unalike(Exception):
+    pass
+
+
+def _all_alike(images: Iterator[np.ndarray], shape: Shape) -> Iterator[np.ndarray]:
+    for image in images:
+        if image.shape[1:] != shape:
+            raise _Unalike
+        yield image
 
 
 def _in_order(parts: list[Part], home: Path) -> list[Part]:
@@ -134,7 +155,7 @@ def _check_space(folder: Path, size: int) -> None:
         )
 
 
-def _decode(parts: Sequence[Part], rows: pd.DataFrame, shape: Shape) -> Iterator[np.ndarray]:
+def _decode(parts: Sequence[Part], rows: pd.DataFrame, shape: Shape | None) -> Iterator[np.ndarray]:
     def read(named: tuple[Picture, str | None]) -> np.ndarray:
         return read_image(named[0], shape, named[1])[None]
 

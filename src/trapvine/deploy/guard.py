@@ -75,9 +75,7 @@ class Guard:
             nothing = torch.empty(0)
             return Verdict(nothing.long(), nothing.bool(), nothing, [], [])
         judged = self._detector.judge(batch)
-        fired = {
-            name: (judged[f"margin_{name}"] > 0).tolist() for name in self._detector.thresholds
-        }
+        margins = {name: judged[f"margin_{name}"].tolist() for name in self._detector.thresholds}
         names = [*self.classes, None]
         return Verdict(
             labels=judged["prediction"],
@@ -85,7 +83,8 @@ class Guard:
             scores=judged["score"],
             names=[names[label] for label in judged["prediction"].tolist()],
             filters=[
-                tuple(name for name in fired if fired[name][row]) for row in range(len(batch))
+                tuple(name for name in margins if margins[name][row] > 0)
+                for row in range(len(batch))
             ],
         )
 

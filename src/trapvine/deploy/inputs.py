@@ -45,13 +45,13 @@ def _from_array(array: Tensor | np.ndarray, shape: Shape) -> Tensor:
             f"not {list(array.shape)}."
         )
     if images.numel():
-        low, high = images.aminmax()
+        low, high = map(float, images.aminmax())
         if not 0 <= low <= high <= 1:  # which NaN fails too
             raise TrapvineError(
                 f"Float images must lie in [0, 1], but these run from {low:g} to {high:g}. "
                 "Do not normalise them: the model does."
             )
-    return images.float().reshape(-1, *shape)
+    return (images if images.ndim == 4 else images[None]).float()
 
 
 def _channels_first(images: Tensor, shape: Shape) -> Tensor:

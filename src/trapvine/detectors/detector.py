@@ -35,6 +35,8 @@ class Detector:
     # A live detector sees every query of an attack, and not just its result. Its signals must
     # be among those that `Victim` records.
     live: ClassVar[bool] = False
+    # Whether its signals are so coarse that an attack may follow them in bfloat16.
+    tolerates_rounding: ClassVar[bool] = False
 
     def __init__(self, name: str, entry: DetectorEntry, model: Classifier) -> None:
         self.name, self.entry, self.model = name, entry, model
@@ -94,7 +96,7 @@ class Detector:
 
         judged = in_batches(work, count, self.model.batch_size)
         # NaN is above no threshold, so it would pass as clean.
-        if judged["score"].isnan().any():
+        if np.isnan(judged["score"].numpy()).any():
             raise TrapvineError(f"The model or the detector {self.name} gave NaN for an image.")
         return judged
 

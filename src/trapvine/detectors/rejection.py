@@ -11,6 +11,8 @@ class NearTie(Detector):
     An attack must then cross the boundary and a band beyond it.
     """
 
+    tolerates_rounding = True
+
     def signals(self, images: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         logits = self.model(images)
         best, second = logits[:, : len(self.model.classes)].topk(2).values.T
@@ -19,6 +21,8 @@ class NearTie(Detector):
 
 class LowConfidence(Detector):
     """Flags an image whose best class has a low probability."""
+
+    tolerates_rounding = True
 
     def signals(self, images: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         logits = self.model(images)

@@ -3,6 +3,7 @@
 import math
 from typing import TYPE_CHECKING
 
+import torch
 from torch import Tensor
 
 from trapvine.classifiers.signals import entropy, log_entropy
@@ -33,8 +34,11 @@ class Offline(Detector):
 
     def signals(self, images: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         assert self.model.trap is not None
-        logits = self.model(images)
-        probed = self.model(self.model.trap.probe(images, self.options["probe_opacity"]))
+        stamped = self.model.trap.probe(images, self.options["probe_opacity"])
+        if len(images) < self.model.batch_size:  # for a few images, a call's overhead dominates
+            logits, probed = self.model(torch.cat([images, stamped])).chunk(2)
+        else:
+            logits, probed = self.model(images), self.model(stamped)
         # Log odds against the trap: the probability itself saturates, and would hide gradients.
         escape = probed[:, :-1].logsumexp(1) - probed[:, -1]
         # The paper's long training makes a model so sure that only a near tie has high entropy.

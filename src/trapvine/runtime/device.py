@@ -124,5 +124,6 @@ def in_batches(
             yield {**part, "batch_size": torch.full((stop - start,), size)}
             start = stop
 
-    done = list(parts())
+    if len(done := list(parts())) == 1:
+        return done[0]
     return {name: torch.cat([part[name] for part in done]) for name in done[0]}

@@ -1,0 +1,42 @@
+"""Preparing a folder of image files beside `ImageFolder` through a `DataLoader`."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from timing import Comparison, timed
+from torchvision import datasets, transforms
+
+from trapvine.config.data import DataSource
+from trapvine.data.dataset import Dataset
+from trapvine.data.prepare import prepare
+
+
+def compare(name: str, data: Dataset, count: int, suffix: str) -> Comparison:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, out = Path(scratch, "files"), Path(scratch, "prepared")
+        for number in range(count):
+            row = number % len(data.images)
+            path = folder / f"c{data.labels[row]:03}" / f"{number:06}{suffix}"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(data.images[row].transpose(1, 2, 0).squeeze()).save(path)
+        seconds, _ = timed(lambda: prepare("files", DataSource(), folder, 0, out))
+        peer_seconds, loaded = timed(lambda: _image_folder(folder))
+        same = bool((np.asarray(Dataset.open(out).images) == loaded).all())
+    return Comparison(
+        "Preparing files",
+        f"{count:,} {suffix} files of {name}",
+        seconds,
+        "`ImageFolder`",
+        peer_seconds,
+        2,
+        "the same pixels" if same else "other pixels",
+        same,
+    )
+
+
+def _image_folder(folder: Path) -> np.ndarray:
+    images = datasets.ImageFolder(folder, transforms.PILToTensor())
+    return torch.cat([batch for batch, _ in torch.utils.data.DataLoader(images, 256)]).numpy()

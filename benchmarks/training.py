@@ -1,0 +1,118 @@
+"""Training beside the plain loops."""
+
+from pathlib import Path
+
+import numpy as np
+import plain
+import torch
+import yaml
+from timing import Comparison, clock, timed
+
+from trapvine.classifiers.classifier import Classifier
+from trapvine.classifiers.training import train_classifier
+from trapvine.config.classifier import ClassifierRecipe
+from trapvine.config.study import merged
+from trapvine.config.validation import load_study, over_defaults
+from trapvine.config.vcae import AutoencoderRecipe
+from trapvine.data.dataset import Dataset
+from trapvine.evaluation.scores import count_outcomes
+from trapvine.vcae.autoencoder import train_autoencoder
+
+HOME = Path(__file__).resolve().parents[1]
+_SEEDS = range(3)
+# Two runs of one recipe differ by about this much.
+_ACCURACY_SLACK, _ERROR_SLACK = 0.02, 1.05
+_PATIENCE = 6
+
+
+def preset_recipe(
+    preset: str, model: str, dataset: str, changes: dict | None = None
+) -> ClassifierRecipe:
+    settings = yaml.safe_load((HOME / "presets" / f"{preset}.yaml").read_bytes())
+    settings = merged(
+        settings, {"tmm": {"models": {model: {"per_dataset": {dataset: changes or {}}}}}}
+    )
+    return load_study(over_defaults(HOME / "config.yaml", settings)).recipe(model, dataset)
+
+
+def trained(data: Dataset, recipe: ClassifierRecipe, device: torch.device | str) -> Classifier:
+    rows = data.split("train")
+    return train_classifier(data.images, data.labels, data.classes, recipe, 0, device, rows=rows)
+
+
+def autoencoders(name: str, data: Dataset, recipe: AutoencoderRecipe) -> Comparison:
+    rows, test = data.split("train"), torch.from_numpy(data.floats(data.split("test")))
+    sides = (
+        timed(lambda: [train_autoencoder(data.images, recipe, seed, rows=rows) for seed in _SEEDS]),
+        timed(lambda: [plain.autoencoder(data, recipe, seed) for seed in _SEEDS]),
+    )
+    with torch.no_grad():
+        ours, theirs = (
+            np.mean([(model(test) - test).square().mean() for model in models])
+            for _, models in sides
+        )
+    return Comparison(
+        f"Autoencoders, {len(_SEEDS)} seeds",
+        f"{name}, {recipe.epochs} epochs",
+        sides[0][0],
+        "plain loop",
+        sides[1][0],
+        5,
+        f"squared error {ours:.4f}, {theirs:.4f}",
+        ours <= _ERROR_SLACK * theirs,
+    )
+
+
+def tmm(
+    name: str, data: Dataset, recipe: ClassifierRecipe, device: torch.device, target: float = 2
+) -> Comparison:
+    """The same network, batch and recipe."""
+    seconds, model = timed(lambda: trained(data, recipe, device), 0)
+    start, other = clock(), plain.untrained(data, recipe).to(device)
+    with plain.torchs_defaults():
+        list(plain.tmm_epochs(other, data, recipe))
+    peer_seconds = clock() - start
+    ours, theirs = _accuracies(model, data), _accuracies(other, data)
+    return Comparison(
+        "TMM training",
+        f"{name}, {recipe.epochs} epochs",
+        seconds,
+        "plain loop",
+        peer_seconds,
+        target,
+        _told(ours, theirs),
+        all(ours >= theirs - _ACCURACY_SLACK),
+    )
+
+
+def tmm_to_accuracy(name: str, data: Dataset, recipe: ClassifierRecipe) -> Comparison:
+    """The paper's recipe on the same network, until it is as accurate or far behind."""
+    seconds, model = timed(lambda: trained(data, recipe, "cpu"), 0)
+    paper = preset_recipe("paper", "paper-tmm", name)
+    assert paper.trap and recipe.trap
+    trigger = paper.trap.model_copy(update={"size": recipe.trap.size, "spot": recipe.trap.spot})
+    network = {"architecture": recipe.architecture, "width": recipe.width, "trap": trigger}
+    paper, ours = paper.model_copy(update=network), _accuracies(model, data)
+    other, spent, start = plain.untrained(data, paper), 0.0, clock()
+    assert other.trap
+    other.trap.settings = recipe.trap  # both are tested on the same triggers
+    for _ in plain.tmm_epochs(other, data, paper):
+        spent += clock() - start
+        theirs = _accuracies(other, data)
+        if (level := all(theirs >= ours - _ACCURACY_SLACK)) or spent > _PATIENCE * seconds:
+            break
+        start = clock()
+    work, size = "TMM training, to equal accuracy", f"{name}, {recipe.epochs} epochs"
+    peer = "the paper's recipe"
+    return Comparison(work, size, seconds, peer, spent, 5, _told(ours, theirs), True, not level)
+
+
+def _accuracies(model: Classifier, data: Dataset) -> np.ndarray:
+    # It seeds torch, which must not make each of the peer's epochs draw alike.
+    with torch.random.fork_rng():
+        return np.array([*count_outcomes(model, data, 0).values()]) / len(data.split("test"))
+
+
+def _told(*sides: np.ndarray) -> str:
+    texts = (" / ".join(f"{100 * share:.1f}" for share in side) for side in sides)
+    return f"clean / trigger / probe accuracy {', '.join(texts)}"
