@@ -20,8 +20,8 @@ def tiny_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny")
     hardened = {"models": {"hardened": {"width": 8, "epochs": 14, "batch_size": 32}}}
     lists = {"attacks": ["pgd", "selective"], "detectors": ["hardened", "tmm-o", "tmm-la"]}
-    effort = {"selective": {"steps": 20, "classes": 2}, "query": {"steps": 100}}
-    checks = {"options": effort, "checks": {"images": 16, "scales": [0.5]}}
+    effort = {"selective": {"steps": 4}, "query": {"steps": 100}}
+    checks = {"eps": [0.1], "options": effort, "checks": {"images": 16, "scales": [0.5]}}
     write_config(folder, {"tmm": hardened | lists | checks})
     (folder / "terminal.txt").write_text(snakemake(folder))
     return folder

@@ -38,7 +38,8 @@ def test_the_deployed_guard_confirms_the_worst_case(tiny_run):
         lost |= (after.labels != labels) & ~after.flagged
     share = lost[eligible].float().mean().item()
     (worst,) = guard.about["measured"]["worst_case"]
-    assert 0 < share == pytest.approx(worst["undetected_rate"])
+    assert 0 < share < 1
+    assert share == pytest.approx(worst["undetected_rate"])
     paired = table(tiny_run, "paired").set_index("other_detector")
     assert paired["undetected_rate"].to_dict() == pytest.approx({"tmm-o": share, "tmm-la": share})
 
@@ -46,7 +47,7 @@ def test_the_deployed_guard_confirms_the_worst_case(tiny_run):
 def test_each_defence_has_a_curve_and_checks_and_the_terminal_names_those_that_fail(tiny_run):
     curves, checks = table(tiny_run, "curves"), table(tiny_run, "checks")
     assert curves.groupby(["detector", "threat_model"])["eps"].apply(list).to_dict() == {
-        key: [0.1, 0.2, 1]
+        key: [0.05, 0.1, 1]
         for key in [("tmm-la", "live"), *((name, "offline") for name in checks["detector"])]
     }
     named = re.findall(

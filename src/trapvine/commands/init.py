@@ -35,7 +35,7 @@ tmm:
   eps: [4/255]  # how far an attacker may move each pixel
   fpr: 0.05     # the share of clean images that may be flagged
   # models:
-  #   tmm: {{architecture: torchvision/resnet18, epochs: 30}}
+  #   hardened: {{epochs: 40, width: 48}}
 
 # List {name} here to see what a planted backdoor does to an autoencoder's latent space.
 vcae:

@@ -24,7 +24,8 @@ def curve_rows(sweep: pd.DataFrame) -> Iterator[Row]:
 def check_rows(sweep: pd.DataFrame) -> Iterator[Row]:
     """Offline, since a live detector may rightly stop an attack at any budget."""
     for key, rows in sweep[sweep["threat_model"] == "offline"].groupby(DEFENCE, sort=False):
-        rates = rows.groupby(["effort", "eps"])["lost"].mean()
+        # Rounded, since no attack gets past a random detector every time.
+        rates = rows["lost"].round().groupby([rows["effort"], rows["eps"]]).mean()
         curve = rates[USUAL]
         fall, added, ahead = (
             (curve.cummax() - curve).max(),

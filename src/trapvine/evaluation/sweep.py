@@ -76,15 +76,8 @@ class _Bench:
                 break
             cell = Cell(**self.subject, attack=name, mode=entry.modes[0], eps=eps)
             runner = Runner(cell, entry, self.detector.model, self.detector)
-            scores = score_attack(
-                [self.detector], runner.attack(self.data, self.rows[left], self.targets[left])
-            )
-            wrong = scores["prediction"] != self.data.labels[scores["row"]]
-            won = scores.assign(won=wrong * scores["passed"])
-            lost[left] = np.maximum(
-                lost[left],
-                won.pivot(index="row", columns="threat_model", values="won").loc[
-                    self.rows[left], threats
-                ],
-            )
+            attacked = runner.attack(self.data, self.rows[left], self.targets[left])
+            for threat, scores in score_attack([self.detector], attacked).groupby("threat_model"):
+                won = (scores["prediction"] != self.data.labels[scores["row"]]) * scores["passed"]
+                lost.loc[left, threat] = np.maximum(lost.loc[left, threat], won.to_numpy())
         return lost

@@ -103,7 +103,8 @@ def run(main: Callable[..., None]) -> None:
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (
         20 if sys.platform == "darwin" else 10
     )
-    log.info("Done: %.1f s of CPU, %d MB at the peak", time.process_time(), peak_mb)
+    rule, seconds = Path(sys.argv[0]).stem, time.process_time()
+    log.info("Done with %s: %.1f s of CPU, %d MB at the peak", rule, seconds, peak_mb)
 
 
 def _call(main: Callable[..., None], arguments: argparse.Namespace) -> None:
