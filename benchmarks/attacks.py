@@ -21,7 +21,7 @@ Peer = Callable[[Tensor, Tensor], Tensor]
 
 # Stock CW has no search over its constant, so all three make one round.
 _CHANGED: dict[str, Options] = {"cw": {"searches": 1}}
-_SUCCESS_SLACK = 0.01
+_SUCCESS_SLACK, _LENGTH_SLACK = 0.01, 1.05
 _MANY_CLASSES = 43
 
 
@@ -50,20 +50,22 @@ def _compare(
     kept = (model(images).argmax(1) == labels).nonzero()[:count, 0].tolist()
     rows, targets, images, labels = rows[kept], targets[kept], images[kept], labels[kept]
 
-    def outcome(attacked: Tensor) -> tuple[float, str]:
+    def outcome(attacked: Tensor) -> tuple[float, float]:
         won = model(attacked).argmax(1) != labels
         success, length = won.float().mean().item(), (attacked - images)[won].flatten(1).norm(dim=1)
-        return success, f"{success:.1%} at L2 {length.mean():.2f}"
+        return success, length.mean().item()
 
     entry = ATTACKS[attack]
     entry = entry.model_copy(update={"options": entry.options | _CHANGED.get(attack, {})})
     budget = eps if entry.bounded else None
     cell = Cell(dataset=name, model="", seed=0, attack=attack, mode="untargeted", eps=budget)
-    seconds, found = timed(partial(Runner(cell, entry, model).attack, data, rows, targets))
-    success, told = outcome(torch.from_numpy(found["images"]).to(model.device))
+    seconds, found = timed(lambda: Runner(cell, entry, model).attack(data, rows, targets))
+    success, length = outcome(torch.from_numpy(found["images"]).to(model.device))
     for peer, run in _peers(attack, plain.eager(model), eps, entry.options).items():
         peer_seconds, attacked = timed(partial(_in_chunks, run, images, labels))
-        peer_success, peer_told = outcome(attacked)
+        peer_success, peer_length = outcome(attacked)
+        # These two look for the nearest success. A peer that fails often has only the easy ones.
+        compared = attack in ("cw", "deepfool") and peer_success >= success
         many = (attack, peer) == ("deepfool", "torchattacks") and model.outputs >= _MANY_CLASSES
         yield Comparison(
             attack,
@@ -72,8 +74,9 @@ def _compare(
             peer,
             peer_seconds,
             10 if many else 5 if attack == "pixle" else target,
-            f"{told}, {peer_told}",
-            success >= peer_success - _SUCCESS_SLACK,
+            f"{success:.1%} at L2 {length:.2f}, {peer_success:.1%} at {peer_length:.2f}",
+            success >= peer_success - _SUCCESS_SLACK
+            and not (compared and length > _LENGTH_SLACK * peer_length),
         )
 
 
@@ -107,7 +110,7 @@ def _peers(attack: str, model: Classifier, eps: float, options: dict) -> dict[st
         c, rate = options["c"], options["step_size"]
         return {
             "torchattacks": torchattacks.CW(model, c, steps=steps, lr=rate),
-            "Foolbox": boxed(attacks.L2CarliniWagnerAttack(1, steps, rate, 0, c, False), None),
+            "Foolbox": boxed(attacks.L2CarliniWagnerAttack(1, steps, rate, 0, c), None),
         }
     if attack == "deepfool":
         return {

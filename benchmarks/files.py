@@ -23,8 +23,8 @@ def compare(name: str, data: Dataset, count: int, suffix: str) -> Comparison:
             path.parent.mkdir(parents=True, exist_ok=True)
             Image.fromarray(data.images[row].transpose(1, 2, 0).squeeze()).save(path)
         seconds, _ = timed(lambda: prepare("files", DataSource(), folder, 0, out))
-        peer_seconds, loaded = timed(lambda: _image_folder(folder))
-        same = bool((np.asarray(Dataset.open(out).images) == loaded).all())
+        peer_seconds, loaded = timed(lambda: _image_folder(folder, data.images.shape[1] == 1))
+        same = np.array_equal(Dataset.open(out).images, loaded)
     return Comparison(
         "Preparing files",
         f"{count:,} {suffix} files of {name}",
@@ -37,6 +37,7 @@ def compare(name: str, data: Dataset, count: int, suffix: str) -> Comparison:
     )
 
 
-def _image_folder(folder: Path) -> np.ndarray:
-    images = datasets.ImageFolder(folder, transforms.PILToTensor())
+def _image_folder(folder: Path, grey: bool) -> np.ndarray:
+    loader = Image.open if grey else datasets.folder.pil_loader  # which would make grey RGB
+    images = datasets.ImageFolder(folder, transforms.PILToTensor(), loader=loader)
     return torch.cat([batch for batch, _ in torch.utils.data.DataLoader(images, 256)]).numpy()

@@ -65,7 +65,9 @@ def main() -> int:
         batch_size=256,
         trap={"opacity": VISIBLE_OPACITY},
     )
-    same = agrees(training.trained(data, recipe.model_copy(update={"epochs": 1}), device), data)
+    brief = recipe.model_copy(update={"epochs": 1})
+    same = agrees(training.trained(data, brief, device), data)
+    training.tmm(name, data, brief, device)  # warms both sides up
     print(HEADER)
     rows = [shown(training.tmm(name, data, recipe, device, _TARGET))]
     model = training.trained(data, recipe.model_copy(update={"trap": None}), device)

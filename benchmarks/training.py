@@ -32,7 +32,10 @@ def preset_recipe(
     settings = merged(
         settings, {"tmm": {"models": {model: {"per_dataset": {dataset: changes or {}}}}}}
     )
-    return load_study(over_defaults(HOME / "config.yaml", settings)).recipe(model, dataset)
+    settings = merged(settings, {"datasets": {dataset: {"path": "any"}}})
+    return load_study(over_defaults(HOME / "config.yaml", settings), check_paths=False).recipe(
+        model, dataset
+    )
 
 
 def trained(data: Dataset, recipe: ClassifierRecipe, device: torch.device | str) -> Classifier:

@@ -32,10 +32,18 @@ tmm:
            weight_decay: 0.2, robust: {contrast_cap: 0.14}}
         svhn: {epochs: 25, warp: 0.15, smoothing: 0.1}
     rival: {per_dataset: *adversarial}
+    # The rival's model again, for the ablation: hardened's detector with no trap.
+    no-trap:
+      architecture: smooth
+      optimizer: muon
+      jitter: 0.3
+      robust: {noise: adversarial, share: 1}
+      per_dataset: *adversarial
+  train: [clean, tmm, trapdoor, hardened, rival, no-trap]
   attacks: [margin, selective, orthogonal, low-frequency, transfer, query, random-noise, pgd]
   modes: [untargeted]
-  # On the rival's model, confidence is the rival, and near-tie is hardened without its trap.
   detectors: [hardened, confidence, near-tie, tmm-o, tmm-l, tmm-la, trapdoor, mahalanobis, lid]
+  only_on: {confidence: [rival], near-tie: [no-trap], mahalanobis: [clean], lid: [clean]}
   options:
     tmm-o: {probe_opacity: 0.02}
   eps: [4/255]

@@ -63,6 +63,7 @@ rule export_guard:
         unpack(lambda w: score_files([matrix.guards[w.dataset, w.detector]])),
         model=lambda w: at(paths.CLASSIFIER, **matrix.guards[w.dataset, w.detector]._asdict()),
         detector=lambda w: detector_files(matrix.guards[w.dataset, w.detector], [w.detector]),
+        sweep=lambda w: sweep_files([(matrix.guards[w.dataset, w.detector], w.detector)]),
     output:
         out=directory(at(paths.GUARD)),
     log:

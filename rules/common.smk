@@ -143,6 +143,11 @@ def score_files(subjects):
     }
 
 
+def sweep_files(defences):
+    swept = [pair for pair in defences if pair in matrix.sweeps]
+    return [at(paths.SWEEP, **subject._asdict(), detector=name) for subject, name in swept]
+
+
 def for_conditions(pattern, **wildcards):
     return expand(at(pattern), condition=CONDITIONS, allow_missing=True, **wildcards)
 

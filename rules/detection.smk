@@ -156,10 +156,7 @@ rule detection_table:
     input:
         **score_files(matrix.subjects),
         harmless=[at(paths.HARMLESS_SCORES, **subject._asdict()) for subject in matrix.subjects],
-        sweeps=[
-            at(paths.SWEEP, **subject._asdict(), detector=name)
-            for subject, name in matrix.sweeps()
-        ],
+        sweeps=sweep_files(matrix.sweeps),
     output:
         out=expand(at(paths.TABLE), table=paths.DETECTION_TABLES),
     log:

@@ -41,7 +41,7 @@ rule write_report:
             "write_report",
             lambda w: {
                 "name": study.name,
-                "adaptive": sorted(study.adaptive_attacks),
+                "adaptive": sorted(study.white_box_attacks),
                 "template": contents_of(TEMPLATE),
             },
         ),

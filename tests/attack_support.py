@@ -14,7 +14,7 @@ from trapvine.plugins import resolve
 
 def classifier(network, shape, outputs):
     model = Classifier("small", 1, shape, list(map(str, range(outputs))), None)
-    model.network = network
+    model.network, model.built_in = network, False
     return model.eval().requires_grad_(False)
 
 

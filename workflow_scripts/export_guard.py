@@ -9,12 +9,13 @@ def main(
     detector: Path,
     clean: Path,
     attacked: list[Path],
+    sweep: Path | None,
     budgets: list[float],
     fpr: float,
     window: int,
     out: Path,
 ) -> None:
-    export_guard(model, detector, clean, attacked, budgets, fpr, window, out)
+    export_guard(model, detector, clean, attacked, sweep, budgets, fpr, window, out)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from trapvine.attacks.interface import Task, Victim
 from trapvine.attacks.search import Search
 from trapvine.attacks.selective import without
 from trapvine.config.registry import ATTACKS, DETECTORS
-from trapvine.detectors.detector import Detector, make_detector
+from trapvine.detectors.detector import Detector, draws_for, make_detector
 from trapvine.detectors.rejection import NearTie
 from trapvine.evaluation.scores import score_attack
 
@@ -126,7 +126,7 @@ class Shaky(NearTie):
 def test_a_lucky_draw_of_a_random_detector_is_not_taken_for_a_success():
     model, images, labels = linear_case(5, count=32)
     detector = near_tie(model, Shaky)
-    assert near_tie(model).draws() == 1 < detector.draws()
+    assert draws_for(near_tie(model)) == 1 < draws_for(detector)
     _, found, _ = beaten("margin", detector, images, labels, eps=0.05)
     assert (model(found).argmax(1) != labels).all()
     assert (detector.judge(found.repeat(50, 1, 1, 1))["score"] <= 0).float().mean() > 0.9
@@ -140,6 +140,18 @@ def test_a_random_verdict_is_scored_by_its_chance():
     model, images, _ = linear_case(3, count=200)
     names = "row", "target", "linf", "l2", "l0", "queries", "batch_size"
     shard = dict.fromkeys(names, np.arange(200)) | {"images": images.numpy()}
-    passed = score_attack([Coin("coin", DETECTORS["none"], model)], shard)["passed"]
-    assert passed.mean() == pytest.approx(0.7, abs=0.03)
-    assert passed.std() < 0.15
+    scores = score_attack([Coin("coin", DETECTORS["none"], model)], shard)
+    flagged = scores.groupby("row")["flagged"].mean()
+    assert flagged.mean() == pytest.approx(0.3, abs=0.03)
+    assert flagged.std() < 0.15
+
+
+def test_a_signal_smaller_than_the_clearance_is_beaten_all_the_same(linear):
+    class Tiny(NearTie):
+        def signals(self, images):
+            logits, signals = super().signals(images)
+            return logits, {"tie": 1e-6 * (signals["tie"] + BAND) - BAND}
+
+    detector, images, labels, leads = linear
+    won, _, _ = beaten("selective", near_tie(detector.model, Tiny), images, labels)
+    assert won[leads > BAND + 0.1].all()

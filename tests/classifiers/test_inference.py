@@ -69,9 +69,9 @@ def test_a_rough_success_counts_only_if_float32_agrees(digits, trap_model):
     detector = make_detector("hardened", DETECTORS["hardened"], trap_model)
     detector.thresholds = {"trap": 100, "tie": 100}
     task = Task(images, labels, None, 1.0)
-    for share in 0.995, 1:
-        tried = images.lerp(ties, share)
-        search = Search(rough_victim(trap_model, 64, detector), task)
-        answer = search.ask(tried)
-        assert answer.going.equal(task.lead(detector.model(tried)) < CLEARANCE)
-        assert not answer.going.equal(task.lead(answer.logits) < CLEARANCE)
+    tried = images.lerp(ties, 0.995)
+    answer = Search(rough_victim(trap_model, 64, detector), task).ask(tried)
+    failed = task.lead(detector.model(tried)) < 0
+    assert (failed & (task.lead(answer.logits) > CLEARANCE)).any()
+    assert answer.going[failed].all()
+    assert not answer.going.all()

@@ -86,6 +86,7 @@ def test_each_data_set_gets_its_own_defaults_and_changes():
         ("datasets: {mine: {path: ~nobody-here/x}}", "datasets.mine.path", "does not exist"),
         ("tmm: {attacks: [equation2], detectors: [tmm-o, lid]}", "tmm.attacks", "the clean model"),
         ("tmm: {attacks: [margin], detectors: []}", "tmm.detectors", "needs a detector"),
+        ("tmm: {only_on: {tmm-o: [clean]}}", "tmm.only_on.tmm-o", "that it suits"),
         ("name: tables", "name", "another name"),
     ],
 )
@@ -152,3 +153,10 @@ def test_each_preset_is_valid_and_has_its_own_folder(preset):
 
 def test_the_reference_page_is_current():
     assert (HOME / "docs/configuration.md").read_text() == reference()
+
+
+def test_a_detector_and_a_count_of_images_can_be_given_to_one_recipe():
+    text = "tmm: {detectors: [lid, tmm-o], only_on: {lid: [tmm]}, model_images: {tmm: 3000}}"
+    matrix = Matrix(load(text))
+    assert list(matrix.detectors.values()) == [["none"], ["lid", "tmm-o"]]
+    assert matrix.shards == {"clean": [range(128)], "tmm": [range(2048), range(2048, 3000)]}

@@ -32,7 +32,6 @@ def cell(attack, mode, predictions, flagged, eps=0.1, linf=0.1):
         target=2,
         trapped=table["prediction"] == TRAP,
         score=np.where(table["flagged"], 1.0, -1.0),
-        passed=1.0 - table["flagged"],
         linf=linf,
         l2=1.0,
         queries=1,
@@ -80,3 +79,23 @@ def test_the_worst_case_is_the_union_inside_the_ball():
         ),
     )
     assert rows["undetected_rate"].to_dict() == {"a": 0.25, "b": 0.25, "far": 1, "worst_case": 0.75}
+
+
+def test_a_random_detectors_draws_are_averaged_before_the_union():
+    draws = [cell("a", "untargeted", [wrong, 0, 0, 0, 0, 0, 0], [0] * 7) for wrong in (0, 1, 2, 0)]
+    luckier = [cell("b", "untargeted", [1] * 7, [flag, 1, 1, 1, 1, 1, 1]) for flag in (0, 0, 0, 1)]
+    rows = rows_of(*draws, *luckier)
+    assert rows["undetected_rate"].to_dict() == {
+        "a": 0.5 / 4,
+        "b": 0.75 / 4,
+        "worst_case": 0.75 / 4,
+    }
+    assert (rows["n"] == 7).all()
+
+
+def test_what_a_sweep_finds_inside_the_ball_counts_in_the_worst_case():
+    found = pd.DataFrame({"row": [0, 1, 2], "eps": [0.05, 0.1, 0.2], "lost": 1.0})
+    ours = found.assign(**SUBJECT, threat_model="offline")
+    sweeps = [ours.assign(detector="other", row=3), ours]
+    rows = detection_rows(CLEAN, cell("a", "untargeted", [0] * 7, [0] * 7), [0.1], sweeps)[0]
+    assert [row["undetected_rate"] for row in rows] == [0, 0.5]

@@ -2,16 +2,13 @@
 
 import copy
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
 from trapvine.classifiers.classifier import Classifier
 from trapvine.classifiers.signals import entropy, trap_lead
-
-if TYPE_CHECKING:
-    from trapvine.detectors.detector import Detector
+from trapvine.detectors.detector import Detector, draws_for
 
 # A minimal attack must pass the boundary by this much, to survive rounding in another batch.
 CLEARANCE = 1e-3
@@ -47,7 +44,7 @@ class Victim(nn.Module):
         self,
         model: Classifier,
         count: int,
-        detector: "Detector | None" = None,
+        detector: Detector | None = None,
         surrogate: Classifier | None = None,
         rough: Classifier | None = None,
     ) -> None:
@@ -61,7 +58,7 @@ class Victim(nn.Module):
         if self.rough and detector and detector.tolerates_rounding:
             self._rough_detector = copy.copy(detector)
             self._rough_detector.model = self.rough
-        self._draws = detector.draws() if detector else 1
+        self._draws = draws_for(detector) if detector else 1
         self.queries = torch.zeros(count, dtype=torch.long, device=model.device)
         self._signals = {"entropy": entropy, **({"trap": trap_lead} if model.trap else {})}
         self._peaks = torch.full((len(self._signals), count), -torch.inf, device=model.device)

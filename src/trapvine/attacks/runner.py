@@ -93,7 +93,8 @@ class Runner:
 
     @cached_property
     def _copies(self) -> tuple[Classifier, Classifier]:
-        model = folded(self.model)
+        # A user's attack may read any layer, so it gets the network as it was trained.
+        model = folded(self.model) if self.entry.code.startswith("trapvine.") else self.model
         return model, halved(model) if self.entry.rough else model
 
     def _checked_norms(self, clean: Tensor, attacked: Tensor) -> dict[str, Tensor]:

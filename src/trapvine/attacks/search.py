@@ -28,12 +28,16 @@ class Answer:
 
 
 class Search:
-    """`attacked` holds each image's first success, or else its last try."""
+    """`attacked` holds each image's first success, or else its least suspect wrong class.
+
+    If no try had a wrong class, it holds the last.
+    """
 
     def __init__(self, victim: Victim, task: Task) -> None:
         assert task.eps is not None
         self.victim, self.task, self.eps = victim, task, task.eps
         self.attacked = task.images.clone()
+        self._least_left = task.images.new_full((len(task.images),), torch.inf)
         # The images that are still to beat.
         self.rows = torch.arange(len(task.images), device=task.images.device)
 
@@ -47,7 +51,10 @@ class Search:
             exact = self.victim.detector.margins(images.detach()[close])
             left[close] = self._left(*exact, rows[close])
         going = left > -CLEARANCE
-        self.attacked[rows] = images.detach()
+        # A try may pass without clearance, or on some of a random detector's draws.
+        rank = left.where((left <= 0) | (self.task.lead(logits, rows) > 0), torch.inf)
+        kept = rank <= self._least_left[rows]
+        self.attacked[rows[kept]], self._least_left[rows[kept]] = images.detach()[kept], rank[kept]
         staying = torch.ones_like(self.rows, dtype=torch.bool)
         staying[among] = going
         self.rows = self.rows[staying]

@@ -83,8 +83,12 @@ class Study(Settings):
         return [*(["hardened"] if trains and attacks else []), "tmm-o", "tmm-l", "tmm-la"]
 
     @property
-    def adaptive_attacks(self) -> dict[str, AttackEntry]:
-        return {name: self.attack(name) for name in self.tmm.attacks if self.attack(name).adaptive}
+    def white_box_attacks(self) -> dict[str, AttackEntry]:
+        """The study's attacks that know the detector and follow its gradients."""
+        attacks = {name: self.attack(name) for name in self.tmm.attacks}
+        return {
+            name: entry for name, entry in attacks.items() if entry.adaptive and entry.gradients
+        }
 
     @property
     def trained(self) -> list[str]:
@@ -104,13 +108,14 @@ class Study(Settings):
 
         Attacks carry over best between models trained alike, and from one with no trap.
         """
-        adversarial = self.recipe(model, dataset).adversarial
+        own = self.recipe(model, dataset)
 
         def unlikeness(name: str) -> tuple[bool, bool]:
             other = self.recipe(name, dataset)
-            return other.adversarial != adversarial, bool(other.trap or other.trapdoor)
+            return other.adversarial != own.adversarial, bool(other.trap or other.trapdoor)
 
-        return min((name for name in self.trained if name != model), key=unlikeness, default=None)
+        others = (name for name in self.trained if self.recipe(name, dataset) != own)
+        return min(others, key=unlikeness, default=None)
 
     @property
     def attack_catalogue(self) -> dict[str, AttackEntry]:

@@ -60,6 +60,8 @@ class Tmm(Settings):
     """Images in one attack job, a multiple of 64. Results do not depend on it."""
     detectors: Choices[Name] | None = None
     """Built in, or from `own_detectors`. Empty is `hardened`, `tmm-o`, `tmm-l` and `tmm-la`."""
+    only_on: dict[Name, Choices[Name]] = {}
+    """The recipes to limit a detector to, of all that it suits: `{lid: [clean]}`."""
     fpr: Annotated[Share, Field(gt=0, lt=1)] = 0.05
     """The share of clean images that a detector may flag."""
     harmless: Harmless = Harmless()

@@ -182,9 +182,13 @@ def _check_pairings(study: Study, dataset: str) -> None:
         models = suited("tmm.attacks", name, attack.models)
         if attack.surrogate and not all(study.surrogate(model, dataset) for model in models):
             raise _fault("tmm.attacks", f"{name} is made on a second model. Add one to tmm.train")
+    _require_known("tmm.only_on", study.tmm.only_on, study.detectors, "one of tmm.detectors")
     guarded = {model for model, kind in kinds.items() if kind != "plain"}
     for name in study.detectors:
-        guarded.update(suited("tmm.detectors", name, study.detector(name).models))
+        models = suited("tmm.detectors", name, study.detector(name).models)
+        chosen = study.tmm.only_on.get(name, models)
+        _require_known(f"tmm.only_on.{name}", chosen, models, "a trained model that it suits")
+        guarded.update(chosen)
     attacks = list(map(study.attack, study.tmm.attacks))
     for model, kind in kinds.items():
         if model in guarded and not any(kind in attack.models for attack in attacks):

@@ -13,6 +13,7 @@ from scipy.stats import binom
 
 from trapvine import artifacts
 from trapvine.deploy import ABOUT_FILE, DETECTOR_FILE, MODEL_FILE
+from trapvine.evaluation.checks import check_rows
 from trapvine.evaluation.detection import WORST_CASE, detection_rows
 from trapvine.evaluation.rates import rate
 
@@ -25,6 +26,7 @@ def export_guard(
     detector: Path,
     clean: Path,
     attacked: Sequence[Path],
+    sweep: Path | None,
     budgets: Sequence[float],
     fpr: float,
     window: int,
@@ -38,7 +40,9 @@ def export_guard(
         )
         for paths in ([clean], attacked)
     )
-    rates = pd.DataFrame(detection_rows(before, after, budgets)[0])
+    sweeps = [artifacts.read_table(sweep)] if sweep else []
+    checks = [row for each in sweeps for row in check_rows(each)]
+    rates = pd.DataFrame(detection_rows(before, after, budgets, sweeps)[0])
     worst = rates[rates["attack"] == WORST_CASE].filter(
         regex="^(eps|threat_model|n_eligible|undetected)"
     )
@@ -54,6 +58,7 @@ def export_guard(
             **rate("fpr", before["flagged"].sum(), len(before)),
             "attacks": sorted(after["attack"].unique()),
             "worst_case": json.loads(worst.to_json(orient="records")),
+            "checks_passed": {row["check"]: row["passed"] for row in checks},
         },
         "monitor": {
             "window": window,

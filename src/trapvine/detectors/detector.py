@@ -20,7 +20,7 @@ from trapvine.runtime.device import in_batches
 if TYPE_CHECKING:
     from trapvine.data.dataset import Dataset  # a deployed guard does without pandas
 
-RANDOM_DRAWS = 16
+_RANDOM_DRAWS = 16
 
 
 class Detector:
@@ -66,16 +66,6 @@ class Detector:
             name: signal - self.thresholds.get(name, 0.0) for name, signal in signals.items()
         }
 
-    @torch.no_grad()
-    def draws(self) -> int:
-        """How often to ask about an image: once, unless the answers differ from call to call."""
-        images = torch.rand(4, *self.model.shape, generator=torch.Generator().manual_seed(0))
-        first, second = (
-            torch.column_stack([logits, *margins.values()])
-            for logits, margins in (self.margins(images.to(self.model.device)) for _ in range(2))
-        )
-        return 1 if first.allclose(second, equal_nan=True) else RANDOM_DRAWS
-
     def judge(self, images: Tensor) -> dict[str, Tensor]:
         """For each image: `prediction`, `score`, `batch_size` and each `margin_<filter>`."""
         return self._judge(lambda part: images[part], len(images))
@@ -120,6 +110,18 @@ def worst_margin(logits: Tensor, margins: dict[str, Tensor]) -> Tensor:
     if not margins:
         return logits.new_full((len(logits),), -1.0)
     return torch.stack(list(margins.values())).amax(0)
+
+
+@torch.no_grad()
+def draws_for(detector: Detector) -> int:
+    """How often to ask about an image: once, unless the answers differ from call to call."""
+    model, generator = detector.model, torch.Generator().manual_seed(0)
+    images = torch.rand(2, *model.shape, generator=generator).to(model.device)
+    first, *others = (
+        torch.column_stack([logits, *margins.values()])
+        for logits, margins in map(detector.margins, [images] * _RANDOM_DRAWS)
+    )
+    return 1 if all(first.allclose(other, equal_nan=True) for other in others) else _RANDOM_DRAWS
 
 
 def make_detector(name: str, entry: DetectorEntry, model: Classifier) -> Detector:

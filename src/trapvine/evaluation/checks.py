@@ -34,7 +34,7 @@ def check_rows(sweep: pd.DataFrame) -> Iterator[Row]:
         outcomes = {
             "grows_with_eps": (fall == 0, fall),
             "complete_at_eps_1": (curve[1.0] == 1, curve[1.0]),
-            "enough_steps": (added < _MOST_FROM_DOUBLING, added),
+            "enough_steps": (round(added, 9) < _MOST_FROM_DOUBLING, added),
             "gradients_help": (ahead <= 0, ahead),
         }
         shared = dict(zip(DEFENCE, key, strict=True)) | {"n_eligible": rows["row"].nunique()}

@@ -18,9 +18,15 @@ Row = dict[str, Any]
 
 
 def detection_rows(
-    clean: pd.DataFrame, attacked: pd.DataFrame, budgets: Sequence[float]
+    clean: pd.DataFrame,
+    attacked: pd.DataFrame,
+    budgets: Sequence[float],
+    sweeps: Sequence[pd.DataFrame] = (),
 ) -> tuple[list[Row], list[Row], pd.DataFrame]:
-    """For one classifier: the detection and ROC tables' rows, and each image's worst case."""
+    """For one classifier: the detection and ROC tables' rows, and each image's worst case.
+
+    What one of `sweeps` found against the same defence counts towards the worst case too.
+    """
     rates, curves, images = [], [], []
     for key, scores in attacked.groupby(DEFENCE, sort=False):
         defence = dict(zip(DEFENCE, key, strict=True))
@@ -33,25 +39,36 @@ def detection_rows(
             rates.append(names | _cell_rates(cell, changed, before["score"]) | shared)
             if len(changed):
                 curves.append(names | _roc(before["score"], changed["score"]))
-        for worst in _worst_cases(outcomes, budgets):
+        swept = next((each for each in sweeps if [*key] in each[DEFENCE][:1].values.tolist()), None)
+        for worst in _worst_cases(outcomes, budgets, swept):
             rates.append(defence | _worst_rates(worst) | shared)
             images.append(worst.assign(**defence))
     return rates, curves, pd.concat(images)
 
 
+def is_eligible(clean: pd.DataFrame, labels: Any) -> pd.Series:
+    return (clean["prediction"] == labels) & ~clean["flagged"]
+
+
+def has_evaded(attacked: pd.DataFrame, labels: Any) -> pd.Series:
+    return (attacked["prediction"] != labels) & ~attacked["flagged"] & ~attacked["trapped"]
+
+
 def _outcomes(before: pd.DataFrame, scores: pd.DataFrame) -> pd.DataFrame:
+    """One row for each cell and image. Over a random detector's draws, success is a share."""
     scores = scores.reset_index(drop=True)
     clean = before.loc[scores["row"]].reset_index()
-    eligible = (clean["prediction"] == clean["label"]) & ~clean["flagged"]
-    fooled = eligible & (scores["prediction"] != clean["label"]) & ~scores["trapped"]
-    evaded = fooled * scores["passed"]
+    eligible = is_eligible(clean, clean["label"])
+    evaded = eligible & has_evaded(scores, clean["label"])
     on_target = (scores["mode"] == "untargeted") | (scores["prediction"] == scores["target"])
-    return scores.assign(
+    draws = scores.assign(
         changed=(scores["prediction"] != clean["prediction"]) | scores["trapped"],
         eligible=eligible,
         evaded=evaded,
-        undetected=evaded * on_target,
+        undetected=evaded & on_target,
     )
+    shares = draws.groupby([*CELL, "row"], dropna=False)[["evaded", "undetected"]].transform("mean")
+    return draws.assign(**shares).drop_duplicates([*CELL, "row"])
 
 
 def _cell_rates(cell: pd.DataFrame, changed: pd.DataFrame, clean_scores: pd.Series) -> Row:
@@ -71,12 +88,18 @@ def _cell_rates(cell: pd.DataFrame, changed: pd.DataFrame, clean_scores: pd.Seri
     }
 
 
-def _worst_cases(outcomes: pd.DataFrame, budgets: Sequence[float]) -> Iterator[pd.DataFrame]:
+def _worst_cases(
+    outcomes: pd.DataFrame, budgets: Sequence[float], swept: pd.DataFrame | None
+) -> Iterator[pd.DataFrame]:
     """An image is lost if any attack, in any mode, got a wrong class past the detector."""
     for threat_model, scores in outcomes.groupby("threat_model", sort=False):
         for eps in budgets:
             lost = scores["evaded"] * (scores["linf"] <= eps + _ROUNDING)
             images = scores.assign(lost=lost).groupby("row")[["eligible", "lost"]].max()
+            if swept is not None:
+                within = swept[(swept["threat_model"] == threat_model) & (swept["eps"] <= eps)]
+                more = within.groupby("row")["lost"].max().reindex(images.index, fill_value=0)
+                images["lost"] = np.maximum(images["lost"], more * images["eligible"])
             yield images.reset_index().assign(eps=eps, threat_model=threat_model)
 
 

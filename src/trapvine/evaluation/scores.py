@@ -9,7 +9,7 @@ import torch
 
 from trapvine.classifiers.classifier import Classifier
 from trapvine.data.dataset import Dataset
-from trapvine.detectors.detector import Detector
+from trapvine.detectors.detector import Detector, draws_for
 from trapvine.errors import TrapvineError
 from trapvine.runtime.device import in_batches
 
@@ -20,6 +20,7 @@ def score_clean(detectors: Sequence[Detector], data: Dataset) -> pd.DataFrame:
     rows = data.split("test")
     if not len(rows):
         raise TrapvineError("The data set has no test images. Add some, or raise its test share.")
+    torch.manual_seed(0)  # for a random detector
     return pd.concat(
         judged_frame(detector, detector.judge_rows(data, rows)).assign(
             row=rows, label=data.labels[rows]
@@ -29,24 +30,17 @@ def score_clean(detectors: Sequence[Detector], data: Dataset) -> pd.DataFrame:
 
 
 def score_attack(detectors: Sequence[Detector], shard: Mapping[str, np.ndarray]) -> pd.DataFrame:
-    """One row for each image, detector and threat model.
+    """One row for each image, detector and threat model, or several if the detector is random.
 
     `offline`: the attack is made on a copy, and only its result is sent.
     `live`: the detector has seen every query too.
-    `passed` is the chance of that prediction with no flag: 0 or 1 unless the detector is random.
     """
     carried = {name: shard[name] for name in _CARRIED} | {"attack_batch_size": shard["batch_size"]}
     frames = []
-    for detector in detectors:
-        torch.manual_seed(int(shard["row"][0]))
-        draws = [
-            judged_frame(detector, detector.judge(torch.from_numpy(shard["images"])))
-            for _ in range(detector.draws())
-        ]
-        passed = np.mean(
-            [~draw["flagged"] & (draw["prediction"] == draws[0]["prediction"]) for draw in draws], 0
-        )
-        offline = draws[0].assign(**carried, passed=passed, threat_model="offline")
+    torch.manual_seed(int(shard["row"][0]))
+    for detector in (each for each in detectors for _ in range(draws_for(each))):
+        offline = judged_frame(detector, detector.judge(torch.from_numpy(shard["images"])))
+        offline = offline.assign(**carried, threat_model="offline")
         frames.append(offline)
         if detector.live:
             margins = {
@@ -56,8 +50,9 @@ def score_attack(detectors: Sequence[Detector], shard: Mapping[str, np.ndarray])
                 for name, limit in detector.thresholds.items()
             }
             score = np.max(list(margins.values()), axis=0)
-            live = offline.assign(**margins, score=score, flagged=score > 0, threat_model="live")
-            frames.append(live.assign(passed=passed * (score <= 0)))
+            frames.append(
+                offline.assign(**margins, score=score, flagged=score > 0, threat_model="live")
+            )
     return pd.concat(frames)
 
 

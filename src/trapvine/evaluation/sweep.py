@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from trapvine.attacks.runner import Runner, attack_order
 from trapvine.config.cells import Cell
@@ -14,7 +15,8 @@ from trapvine.config.tmm import Checks
 from trapvine.data.dataset import Dataset
 from trapvine.detectors.detector import Detector
 from trapvine.evaluation.checks import BLIND, DOUBLED, USUAL
-from trapvine.evaluation.scores import score_attack
+from trapvine.evaluation.detection import has_evaded, is_eligible
+from trapvine.evaluation.scores import judged_frame, score_attack
 from trapvine.runtime.progress import progress
 
 Suite = Mapping[str, AttackEntry]
@@ -31,8 +33,9 @@ def sweep(
 ) -> pd.DataFrame:
     """Whether each eligible image is `lost`, for each `effort`, `eps` and `threat_model`."""
     rows, targets = (each[: settings.images] for each in attack_order(data, subject["seed"]))
-    judged = detector.judge_rows(data, rows)
-    eligible = (judged["prediction"].numpy() == data.labels[rows]) & (judged["score"].numpy() <= 0)
+    torch.manual_seed(0)  # for a random detector
+    clean = judged_frame(detector, detector.judge_rows(data, rows))
+    eligible = is_eligible(clean, data.labels[rows]).to_numpy()
     bench = _Bench(detector, data, subject, rows[eligible], targets[eligible])
     # Every budget starts afresh: carrying successes over would make the curve rise by itself.
     budgets = sorted({eps, 1.0, *(min(scale * eps, 1.0) for scale in settings.scales)})
@@ -52,10 +55,10 @@ def sweep(
 
 
 def _doubled(entry: AttackEntry) -> AttackEntry:
-    options = {
-        name: 2 * value if name == "steps" else value for name, value in entry.options.items()
-    }
-    return entry.model_copy(update={"options": options})
+    """Twice the `steps` or, if it calls them something else, twice every whole number."""
+    whole = {name: 2 * value for name, value in entry.options.items() if type(value) is int}
+    changes = {"steps": whole["steps"]} if "steps" in whole else whole
+    return entry.model_copy(update={"options": entry.options | changes})
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,7 @@ class _Bench:
             runner = Runner(cell, entry, self.detector.model, self.detector)
             attacked = runner.attack(self.data, self.rows[left], self.targets[left])
             for threat, scores in score_attack([self.detector], attacked).groupby("threat_model"):
-                won = (scores["prediction"] != self.data.labels[scores["row"]]) * scores["passed"]
-                lost.loc[left, threat] = np.maximum(lost.loc[left, threat], won.to_numpy())
+                won = has_evaded(scores, self.data.labels[scores["row"]]).to_numpy()
+                share = won.reshape(-1, left.sum()).mean(0)  # over a random detector's draws
+                lost.loc[left, threat] = np.maximum(lost.loc[left, threat], share)
         return lost

@@ -28,7 +28,7 @@ def build_tables(
     for path in attacked:
         cells[path.parents[1]].append(path)
     rows: dict[str, list[Row]] = defaultdict(list)
-    worst_cases = []
+    worst_cases, swept = [], list(map(artifacts.read_table, sweeps))
     for path in clean:
         header, scores = artifacts.read_header(path), artifacts.read_table(path)
         subject, count = {**header["subject"], "kind": header["kind"]}, scores["row"].nunique()
@@ -39,11 +39,13 @@ def build_tables(
         rows["detectors"] += [subject | about for about in header["detectors"]]
         if files := cells[path.parent]:
             after = pd.concat(map(artifacts.read_table, files))
-            rates, curves, images = detection_rows(scores, after, budgets[subject["dataset"]])
+            rates, curves, images = detection_rows(
+                scores, after, budgets[subject["dataset"]], swept
+            )
             rows["detection"] += rates
             rows["roc"] += curves
             worst_cases.append(images[images["threat_model"] == "offline"])
-    for sweep in map(artifacts.read_table, sweeps):
+    for sweep in swept:
         rows["curves"] += curve_rows(sweep)
         rows["checks"] += check_rows(sweep)
     classifiers = pd.DataFrame(rows["classifiers"])

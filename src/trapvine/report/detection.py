@@ -101,11 +101,13 @@ def _answers(rates: pd.DataFrame, adaptive: Sequence[str]) -> list[str]:
         answers += [f"{heading}: {_verdict(rows)}" for rows in defences]
         if more > 1:
             answers.append(f"{heading}: the {more} other defences in the tables do no better.")
-    if not adaptive:
+    defended = rates[rates["detector"] != UNDEFENDED]
+    tested = defended["attack"].isin(adaptive).groupby(defended["detector"], sort=False).any()
+    if not tested.all():
         answers.insert(
             0,
-            "No attack was fitted to each detector's thresholds, so every rate flatters it. "
-            "Add margin to tmm.attacks.",
+            f"No attack followed the gradients of {', '.join(tested.index[~tested])}, so those "
+            "rates flatter them. Add margin to tmm.attacks.",
         )
     return answers
 

@@ -1,6 +1,7 @@
 """Expand the TMM settings into classifiers, their detectors and the cells of the attack matrix."""
 
 import itertools
+from functools import cached_property
 from typing import NamedTuple
 
 from trapvine.config.cells import Cell
@@ -45,10 +46,11 @@ class Matrix:
         kind = self._study.kind(subject.model, subject.dataset)
         return {
             name: entry
-            for name, entry in self._study.adaptive_attacks.items()
-            if kind in entry.models and entry.bounded and entry.gradients and not entry.surrogate
+            for name, entry in self._study.white_box_attacks.items()
+            if kind in entry.models and entry.bounded and not entry.surrogate
         }
 
+    @cached_property
     def sweeps(self) -> list[tuple[Subject, str]]:
         """Each defence of the first seed, if there is anything to check."""
         return [
@@ -77,7 +79,12 @@ class Matrix:
     def _detectors(self, subject: Subject) -> list[str]:
         kind = self._study.kind(subject.model, subject.dataset)
         names = dict.fromkeys([UNDEFENDED, *self._study.detectors])
-        suitable = [name for name in names if kind in self._study.detector(name).models]
+        suitable = [
+            name
+            for name in names
+            if kind in self._study.detector(name).models
+            and subject.model in self._study.tmm.only_on.get(name, [subject.model])
+        ]
         return suitable or [OWN_DETECTOR[kind]]
 
     def _cells(self, subject: Subject) -> list[Cell]:
