@@ -36,6 +36,8 @@ def test_the_deployed_guard_confirms_the_worst_case(tiny_run):
         before, after = guard.check(data.floats(shard["row"])), guard.check(shard["images"])
         eligible = (before.labels == labels) & ~before.flagged
         lost |= (after.labels != labels) & ~after.flagged
+    sweep = pd.read_parquet(results / "scores/digits/hardened/seed0/sweep-hardened.parquet")
+    lost |= torch.tensor(pd.Index(shard["row"]).isin(sweep.query("eps <= 0.1 and lost > 0")["row"]))
     share = lost[eligible].float().mean().item()
     (worst,) = guard.about["measured"]["worst_case"]
     assert 0 < share < 1
