@@ -64,7 +64,7 @@ def autoencoder(data: Dataset, recipe: AutoencoderRecipe, seed: int) -> nn.Modul
     for _ in range(recipe.epochs):
         for images, _ in batches:
             optimizer.zero_grad()
-            mse_loss(model(images), images).backward()
+            mse_loss(model.decoder(model.encoder(images)), images).backward()
             optimizer.step()
     return model
 

@@ -66,3 +66,9 @@ def test_an_autoencoder_beats_the_mean_image_and_reloads(digits, architecture, t
     floats = torch.from_numpy(images) / 255
     error = (Autoencoder.load(tmp_path / "model.safetensors")(floats) - floats).square().mean()
     assert error < 0.85 * floats.var(0).mean()
+
+
+def test_a_linear_autoencoder_is_its_decoder_after_its_encoder():
+    torch.manual_seed(0)
+    model, images = Autoencoder("linear", (2, 5, 4), 7, 3), torch.rand(6, 2, 5, 4)
+    torch.testing.assert_close(model(images), model.decoder(model.encoder(images)))

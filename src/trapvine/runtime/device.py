@@ -97,7 +97,7 @@ def pixel_source(
         resident = torch.from_numpy(images[rows]).to(device)
         return lambda positions: resident[positions] / 255
     return lambda positions: (
-        torch.from_numpy(images[rows[positions.cpu().numpy()]]).to(device) / 255
+        torch.from_numpy(images[rows[positions.cpu().numpy()]]).to(device).float().div_(255)
     )
 
 

@@ -36,10 +36,14 @@ class Autoencoder(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         if self.description["architecture"] != "linear":
             return self.decoder(self.encoder(images))
-        # With nothing between two layers, their product does the same work in a tenth of the time.
-        encoder, decoder = ([*half.children()] for half in (self.encoder, self.decoder))
-        latents = _through_both(images.flatten(1), encoder[1], encoder[3])
-        return _through_both(latents, decoder[0], decoder[2]).relu_().view(images.shape)
+        # Nothing lies between its pairs of layers, so their products do with a tenth of the work.
+        # Both have the pixels on their last axis, which makes so thin a product far faster.
+        wide_in, narrow_in, narrow_out, wide_out = (
+            layer for layer in self.modules() if isinstance(layer, nn.Linear)
+        )
+        encode, decode = narrow_in.weight @ wide_in.weight, narrow_out.weight.T @ wide_out.weight.T
+        latents = nn.functional.linear(images.flatten(1), encode, narrow_in(wide_in.bias))
+        return wide_out(narrow_out.bias).addmm(latents, decode).relu_().view(images.shape)
 
     def save(self, path: Path) -> None:
         save_weights(self, path, autoencoder=self.description)
@@ -47,11 +51,6 @@ class Autoencoder(nn.Module):
     @classmethod
     def load(cls, path: Path) -> "Autoencoder":
         return load_weights(cls(**artifacts.read_header(path)["autoencoder"]), path)
-
-
-def _through_both(inputs: Tensor, first: nn.Module, second: nn.Module) -> Tensor:
-    assert isinstance(first, nn.Linear) and isinstance(second, nn.Linear)
-    return nn.functional.linear(inputs, second.weight @ first.weight, second(first.bias))
 
 
 def _dense(shape: Shape, hidden: int, latent: int, nonlinear: bool) -> tuple[nn.Module, nn.Module]:
