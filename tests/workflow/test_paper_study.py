@@ -47,8 +47,8 @@ def table(study, name):
 def test_each_attack_and_detector_meets_the_models_that_suit_it(study):
     rates = table(study, "detection").query("attack != 'worst_case'")
     assert rates.groupby("detector")["attack"].agg(set).to_dict() == {
-        "none": {"fgsm"},
-        "mahalanobis-fgsm": {"fgsm"},
+        "none": {"fgsm", "transfer"},
+        "mahalanobis-fgsm": {"fgsm", "transfer"},
         "trapdoor": {"fgsm", "transfer"},
         "tmm-o": {"fgsm", "transfer", "equation2"},
     }
