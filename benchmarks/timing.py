@@ -38,7 +38,7 @@ class Comparison:
             _duration(self.seconds),
             f"{self.peer}, {over}{_duration(self.peer_seconds)}",
             f"{over}{ratio:.3g}",
-            f"{self.target:.2g}" + " **missed**" * (ratio < self.target),
+            f"{round(self.target, 2):g}" + " **missed**" * (ratio < self.target),
             self.result + " **WORSE**" * (not self.as_good),
         )
         return f"| {' | '.join(cells)} |"

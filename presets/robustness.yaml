@@ -22,7 +22,7 @@ tmm:
         svhn: {epochs: 25, jitter: 0.3}
     tmm: {trap: {size: 6, spot: [13, 13]}, per_dataset: *usual}
     trapdoor: {trapdoor: {opacity: 0.03, patches: 7}, per_dataset: *usual}
-    hardened:
+    rival:
       per_dataset: &adversarial
         cifar10:
           {epochs: 24, width: 48, batch_size: 128, jitter: 0, smoothing: 0.1,
@@ -31,7 +31,11 @@ tmm:
           {epochs: 40, batch_size: 128, jitter: 0.2, warp: 0.15, smoothing: 0.1,
            weight_decay: 0.2, robust: {contrast_cap: 0.14}}
         svhn: {epochs: 25, warp: 0.15, smoothing: 0.1}
-    rival: {per_dataset: *adversarial}
+    hardened:
+      per_dataset:
+        <<: *adversarial
+        # With the rival's radius and smoothing, it learnt to dodge the one attack step.
+        cifar10: {epochs: 24, width: 48, batch_size: 128, jitter: 0, robust: {radius: 5/255}}
     # The rival's model again, for the ablation: hardened's detector with no trap.
     no-trap:
       architecture: smooth
