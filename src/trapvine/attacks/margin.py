@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import adaptive_max_pool2d, interpolate, max_pool2d
 
 from trapvine.attacks.interface import Task, Victim
-from trapvine.attacks.search import Search
+from trapvine.attacks.search import Search, behind
 
 # The hinges pull this far past each boundary, so that the optimiser does not stall on it.
 _OVERSHOOT = 0.05
@@ -78,7 +78,7 @@ def _descend(search: Search, targets: Tensor, steps: int, step_size: Tensor, ber
         clipped = search.within_reach(clean[rows] + stretched.detach())
         # The gradient passes the clipping, so that a pixel at its limit can come back.
         answer = search.ask(clipped + (stretched - stretched.detach()))
-        loss = _CLASS_WEIGHT * (answer.behind(targets[rows]) + _OVERSHOOT).relu().sum()
+        loss = _CLASS_WEIGHT * (behind(answer.logits, targets[rows]) + _OVERSHOOT).relu().sum()
         (gradient,) = torch.autograd.grad(loss + (answer.margins + berth).relu().sum(), change)
 
         going, rows = answer.going, search.rows

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from trapvine.attacks.interface import CLEARANCE, Task, Victim
-from trapvine.attacks.search import Search
+from trapvine.attacks.search import Search, behind
 
 # The squares' side falls from this share of the image's, by the second factor over the run.
 _FIRST_SIDE, _SHRINKING = 0.5, 0.12
@@ -50,8 +50,7 @@ def random_noise(victim: Victim, task: Task, steps: int) -> Tensor:
 def _shortfall(victim: Victim, logits: Tensor, labels: Tensor) -> Tensor:
     """How far the best wrong real class is from leading; 0 once it does."""
     wrong = logits[:, : len(victim.model.classes)].scatter(1, labels[:, None], -torch.inf)
-    own, chosen = wrong.max(1)
-    return (logits.scatter(1, chosen[:, None], -torch.inf).amax(1) - own + CLEARANCE).relu()
+    return (behind(logits, wrong.argmax(1)) + CLEARANCE).relu()
 
 
 def _repainted(clean: Tensor, best: Tensor, eps: float, step: int, steps: int) -> Tensor:

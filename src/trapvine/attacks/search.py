@@ -21,10 +21,11 @@ class Answer:
     # The images that have not got past yet.
     going: Tensor
 
-    def behind(self, targets: Tensor) -> Tensor:
-        """How far each target is behind the best other class, the trap included."""
-        own = self.logits.gather(1, targets[:, None])[:, 0]
-        return self.logits.scatter(1, targets[:, None], -torch.inf).amax(1) - own
+
+def behind(logits: Tensor, targets: Tensor) -> Tensor:
+    """How far each target is behind the best other class, the trap included."""
+    own = logits.gather(1, targets[:, None])[:, 0]
+    return logits.scatter(1, targets[:, None], -torch.inf).amax(1) - own
 
 
 class Search:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from trapvine.attacks.interface import CLEARANCE, Task, Victim
-from trapvine.attacks.search import Search
+from trapvine.attacks.search import Search, behind
 
 
 def selective(
@@ -18,13 +18,13 @@ def selective(
             if not len(rows := search.rows):
                 return search.attacked
             answer = search.ask(images.requires_grad_())
-            behind, flagged = answer.behind(targets[rows]), answer.margins.amax(0)
-            unfooled = behind > -CLEARANCE
+            gap, flagged = behind(answer.logits, targets[rows]), answer.margins.amax(0)
+            unfooled = gap > -CLEARANCE
             (slope,) = torch.autograd.grad(
-                behind.where(unfooled, flagged).sum(), images, retain_graph=orthogonal
+                gap.where(unfooled, flagged).sum(), images, retain_graph=orthogonal
             )
             if orthogonal:
-                (other,) = torch.autograd.grad(flagged.where(unfooled, behind).sum(), images)
+                (other,) = torch.autograd.grad(flagged.where(unfooled, gap).sum(), images)
                 slope = without(slope, other)
             size = step_share * search.eps * (1 - step / steps)
             images = search.within_reach((images.detach() - size * slope.sign())[answer.going])

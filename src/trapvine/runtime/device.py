@@ -61,8 +61,8 @@ def has_bfloat16(device: torch.device) -> bool:
 
 def repays_compiling(device: torch.device, images: int) -> bool:
     """For a long run on a GPU, if the compilers are there. On a CPU it gained nothing."""
-    tools = importlib.util.find_spec("triton") and shutil.which("gcc")
-    return device.type == "cuda" and images >= _IMAGES_THAT_REPAY and bool(tools)
+    long_on_gpu = device.type == "cuda" and images >= _IMAGES_THAT_REPAY
+    return long_on_gpu and bool(importlib.util.find_spec("triton") and shutil.which("gcc"))
 
 
 def claim_gpu(count: int, locks: Path) -> int:
