@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from trapvine.config.training import Training
 from trapvine.errors import TrapvineError
-from trapvine.muon import Muon
+from trapvine.optimisers import AdamW, Muon
 from trapvine.runtime.checkpoints import Checkpoint
 from trapvine.runtime.progress import progress
 from trapvine.seeds import derive_seed
@@ -18,9 +18,9 @@ from trapvine.seeds import derive_seed
 WARM_UP_SHARE = 0.05
 # Reading a loss makes a GPU wait, so losses are checked only this often.
 _STEPS_BETWEEN_CHECKS = 50
-_OPTIMIZERS = {"adamw": torch.optim.AdamW, "muon": Muon}
+_OPTIMIZERS = {"adamw": AdamW, "muon": Muon}
 
-BatchLoss = Callable[[Tensor], Tensor]
+BatchLoss = Callable[[Tensor], Tensor | None]
 
 
 def train(
@@ -34,13 +34,12 @@ def train(
     """Minimise `batch_loss`, which is given a batch of positions below `count`.
 
     The result depends on `seed` alone, however often the run was stopped and resumed.
-    `batch_loss` may draw from torch's global generators. The model is left in eval mode.
+    `batch_loss` may draw from torch's global generators, and may fill in the gradients itself
+    and return None. The model is left in eval mode.
     """
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     device = parameters[0].device
-    optimizer = _OPTIMIZERS[settings.optimizer](
-        parameters, weight_decay=settings.weight_decay, fused=True
-    )
+    optimizer = _OPTIMIZERS[settings.optimizer](parameters, settings.weight_decay)
     steps_per_epoch = math.ceil(count / settings.batch_size)
     total = settings.epochs * steps_per_epoch
     saved = checkpoint.load() if checkpoint else {}
@@ -67,18 +66,16 @@ def train(
             # Even batches: a last one of a single image would break batch norm.
             batches = torch.from_numpy(order).to(device).tensor_split(steps_per_epoch)
         _seed_generators(derive_seed(seed, "step", step), device)
-        optimizer.param_groups[0]["lr"] = _learning_rate(settings, (step + 0.5) / total)
-        optimizer.zero_grad()
         try:
-            loss = batch_loss(batches[batch])
-            loss.backward()
-            optimizer.step()
+            if (loss := batch_loss(batches[batch])) is not None:
+                loss.backward()
+                loss_sum += loss.detach()
+            optimizer.step(_learning_rate(settings, (step + 0.5) / total))
         except torch.OutOfMemoryError:
             # A smaller batch would train another model, so that choice is the user's.
             raise TrapvineError(
                 f"Training ran out of GPU memory. Lower batch_size (now {settings.batch_size})."
             ) from None
-        loss_sum += loss.detach()
         if step % _STEPS_BETWEEN_CHECKS == 0 or step == total - 1:
             require_finite()
         if checkpoint:
@@ -99,26 +96,21 @@ def _learning_rate(settings: Training, done: float) -> float:
     return settings.learning_rate * min(done / WARM_UP_SHARE, (1 + math.cos(math.pi * done)) / 2)
 
 
-def _snapshot(model: nn.Module, optimizer: torch.optim.Optimizer, step: int) -> dict[str, Any]:
+def _snapshot(model: nn.Module, optimizer: AdamW, step: int) -> dict[str, Any]:
     state = {f"model/{name}": value.cpu() for name, value in model.state_dict().items()}
-    for number, moments in optimizer.state_dict()["state"].items():
+    for number, moments in enumerate(optimizer.state):
         state |= {f"{number}/{name}": value.cpu() for name, value in moments.items()}
     return {**state, "loop/step": np.array(step)}
 
 
-def _restore(
-    model: nn.Module, optimizer: torch.optim.Optimizer, saved: Mapping[str, np.ndarray]
-) -> int:
+def _restore(model: nn.Module, optimizer: AdamW, saved: Mapping[str, np.ndarray]) -> int:
     groups: dict[str, dict[str, Tensor]] = {}
     for key, value in saved.items():
         group, name = key.split("/")
         groups.setdefault(group, {})[name] = torch.from_numpy(value)
     model.load_state_dict(groups.pop("model"))
     step = int(groups.pop("loop")["step"])
-    state = {int(number): moments for number, moments in groups.items()}
-    optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
-    # The fused optimiser walks raw memory, so each moment needs its parameter's layout.
-    for parameter, moments in optimizer.state.items():
-        for name in moments.keys() - {"step"}:
-            moments[name] = torch.empty_like(parameter).copy_(moments[name])
+    for number, moments in groups.items():
+        for name, moment in moments.items():
+            optimizer.state[int(number)][name].copy_(moment)
     return step

@@ -12,7 +12,7 @@ from trapvine.config.registry import DETECTORS
 from trapvine.config.validation import load_study, over_defaults
 from trapvine.detectors.calibration import calibrate
 from trapvine.detectors.detector import make_detector
-from trapvine.muon import orthogonalised
+from trapvine.optimisers import orthogonalised
 
 
 def study(**tmm):

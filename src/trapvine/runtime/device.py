@@ -96,6 +96,7 @@ def pixel_source(
     if device.type != "cpu" and len(rows) * images[0].size <= RESIDENT_BYTES:
         resident = torch.from_numpy(images[rows]).to(device)
         return lambda positions: resident[positions] / 255
+    images = np.asarray(images)  # a memory map's own indexing is slower
     return lambda positions: (
         torch.from_numpy(images[rows[positions.cpu().numpy()]]).to(device).float().div_(255)
     )

@@ -12,9 +12,11 @@ from trapvine.config.vcae import AutoencoderRecipe
 from trapvine.runtime.checkpoints import Checkpoint
 from trapvine.runtime.device import pixel_source
 from trapvine.training import train
+from trapvine.vcae.linear_gradient import fill_gradients
 from trapvine.weights import load_weights, save_weights
 
 Shape = tuple[int, int, int]
+_CACHED_VALUES = 2**17
 
 
 class Autoencoder(nn.Module):
@@ -34,16 +36,7 @@ class Autoencoder(nn.Module):
             self.encoder, self.decoder = _dense(shape, hidden, latent, architecture == "mlp")
 
     def forward(self, images: Tensor) -> Tensor:
-        if self.description["architecture"] != "linear":
-            return self.decoder(self.encoder(images))
-        # Nothing lies between its pairs of layers, so their products do with a tenth of the work.
-        # Both have the pixels on their last axis, which makes so thin a product far faster.
-        wide_in, narrow_in, narrow_out, wide_out = (
-            layer for layer in self.modules() if isinstance(layer, nn.Linear)
-        )
-        encode, decode = narrow_in.weight @ wide_in.weight, narrow_out.weight.T @ wide_out.weight.T
-        latents = nn.functional.linear(images.flatten(1), encode, narrow_in(wide_in.bias))
-        return wide_out(narrow_out.bias).addmm(latents, decode).relu_().view(images.shape)
+        return self.decoder(self.encoder(images))
 
     def save(self, path: Path) -> None:
         save_weights(self, path, autoencoder=self.description)
@@ -111,8 +104,13 @@ def train_autoencoder(
     )
     model.to(device)
     pixels = pixel_source(images, rows, torch.device(device))
+    parameters, on_cpu = [*model.parameters()], torch.device(device).type == "cpu"
+    block = math.ceil(_CACHED_VALUES / images[0].size) if on_cpu else recipe.batch_size
 
-    def batch_loss(positions: Tensor) -> Tensor:
+    def batch_loss(positions: Tensor) -> Tensor | None:
+        if recipe.architecture == "linear":
+            fill_gradients(parameters, map(pixels, positions.split(block)))
+            return None
         batch = pixels(positions)
         return nn.functional.mse_loss(model(batch), batch)
 
