@@ -4,10 +4,13 @@ import torch
 from torch import Tensor
 
 from trapvine.attacks.interface import CLEARANCE, Task, Victim
+from trapvine.optimisers import AdamW
 
 # Steps shrink to this share of `step_size`, so that the iterates can settle on the boundary.
 _FINAL_SHARE = 0.01
 _SLOWEST = 0.2
+# The first steps overshoot far, and Adam must forget their gradients before it can come back.
+_FIRST_BETAS, _LATER_BETAS = (0.5, 0.7), (0.9, 0.999)
 
 
 def cw(
@@ -25,14 +28,14 @@ def cw(
     constants = torch.full_like(nearest, c)
     too_low, enough = torch.zeros_like(nearest), nearest.clone()
     for search in range(searches):
-        optimiser = torch.optim.Adam([images])
+        optimiser = AdamW([images], betas=_LATER_BETAS if search else _FIRST_BETAS)
         won = torch.zeros_like(nearest, dtype=torch.bool)
         for step in range(steps):
             distance = (images - task.images).square().flatten(1).sum(1)
             spare = task.lead(victim.estimate(images)) - confidence - CLEARANCE
             # The hinge lies past the point of success, since the iterates settle on its corner.
             cost = distance + constants * (CLEARANCE - spare).relu()
-            (images.grad,) = torch.autograd.grad(cost.sum(), images)
+            cost.sum().backward(inputs=[images])
             with torch.no_grad():
                 nearer = (spare > 0) & (distance < nearest)
                 if victim.rough and len(rows := nearer.nonzero()[:, 0]):
@@ -43,8 +46,7 @@ def cw(
                 if step >= steps // 2:
                     won |= spare > 0
                 done = (search + step / steps) / searches
-                optimiser.param_groups[0]["lr"] = step_size * _FINAL_SHARE**done
-                _step_in_box(optimiser, images)
+                _step_in_box(optimiser, images, step_size * _FINAL_SHARE**done)
         too_low, enough = too_low.where(won, constants), constants.where(won, enough)
         # Tenfold until both ends are known, then bisection.
         constants = (too_low * enough).sqrt().where(too_low > 0, enough / 10)
@@ -52,8 +54,8 @@ def cw(
     return best
 
 
-def _step_in_box(optimiser: torch.optim.Adam, images: Tensor) -> None:
+def _step_in_box(optimiser: AdamW, images: Tensor, size: float) -> None:
     """Slow a pixel towards 0 and 1 as the paper's tanh does, but never to a standstill."""
     before = images.clone()
-    optimiser.step()
+    optimiser.step(size)
     images.lerp_(before, (1 - _SLOWEST) * (2 * before - 1).square()).clamp_(0, 1)
