@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import gc
 import inspect
 import json
 import logging
@@ -83,6 +84,7 @@ class Job:
 
 def run(main: Callable[..., None]) -> None:
     """Call `main` with the files and settings that it names, converted to its annotations."""
+    gc.freeze()  # going over torch's objects again, if only at exit, takes a fifth of a second
     arguments = _parse_arguments()
     _start_log(arguments.log)
     try:
