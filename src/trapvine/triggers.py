@@ -13,6 +13,10 @@ def stamp(
     """
     count, device = len(images), images.device
     height, width = pattern.shape[-2:]
+    stamped = images.clone()
+    if isinstance(top, int) and isinstance(left, int) and isinstance(opacity, float):
+        stamped[..., top : top + height, left : left + width].lerp_(pattern, opacity)
+        return stamped
 
     def per_image(value: Tensor | float) -> Tensor:
         # Filled on the device: copying a number to a GPU would wait for it.
@@ -25,7 +29,6 @@ def stamp(
         per_image(top) + torch.arange(height, device=device)[:, None],
         per_image(left) + torch.arange(width, device=device),
     )
-    stamped = images.clone()
     # Indexing moves the channels last.
     stamped[window] = torch.lerp(
         images[window], pattern.movedim(-3, -1), per_image(opacity)[..., None].to(images.dtype)

@@ -140,3 +140,10 @@ def test_exit_codes_tell_clean_flagged_and_error_apart(
     assert main(["check", str(folder), "."]) == 2
     assert "broken.png" in capsys.readouterr().err
     assert main(["check", ".", "=clean.png"]) == 2
+
+
+def test_a_callers_autocast_changes_no_score(guard, scored):
+    images = scored[1][::10]
+    with torch.autocast("cpu", torch.bfloat16):
+        inside = guard.check(images)
+    assert inside.scores.equal(guard.check(images).scores)

@@ -21,6 +21,8 @@ _COMPACT = {"small": small_network, "smooth": smooth_network}
 class Classifier(nn.Module):
     """Takes images (NCHW, in [0, 1]) to logits. With a trap ring, the trap class is last."""
 
+    _anchor: Tensor
+
     def __init__(
         self,
         architecture: str,
@@ -37,6 +39,8 @@ class Classifier(nn.Module):
         self.shape, self.classes = shape, list(classes)
         self.trap = TrapRing(trap, shape, seed) if trap else None
         self.trapdoors = Trapdoors(trapdoor, shape, len(classes), seed) if trapdoor else None
+        # It moves with the weights, and is far quicker to find than one of them.
+        self.register_buffer("_anchor", torch.empty(0), persistent=False)
         self.outputs = len(classes) + bool(trap)
         self.network = self._build(pretrained)
         self.built_in = architecture in _COMPACT or architecture.startswith("wrn-")
@@ -56,13 +60,13 @@ class Classifier(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return next(self.parameters()).device
+        return self._anchor.device
 
     @property
     def batch_size(self) -> int:
-        """For inference: 128 images of 32x32, since more only fall out of a CPU's cache."""
+        """For inference: 64 images of 32x32, since more only fall out of a CPU's cache."""
         _, height, width = self.shape
-        return max(8, 2**17 // (height * width)) * (1 if self.device.type == "cpu" else 16)
+        return max(8, 2**16 // (height * width)) * (1 if self.device.type == "cpu" else 32)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(images)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from trapvine.runtime.device import without_autocast
+
 # Keeps whitening from blowing up directions in which the data hardly varies.
 # This is about twice the variance of rounding to 8 bits.
 _VARIANCE_FLOOR = 3e-6
@@ -33,7 +35,7 @@ class FirstConv(nn.Conv2d):
     """Always in float32: rounding an image to bfloat16 would blur a faint trigger."""
 
     def forward(self, input: Tensor) -> Tensor:
-        with torch.autocast(input.device.type, enabled=False):
+        with without_autocast(input.device):
             return super().forward(input)
 
 

@@ -15,7 +15,7 @@ from trapvine.classifiers.signals import trap_lead
 from trapvine.config.registry import DETECTORS, DetectorEntry
 from trapvine.errors import TrapvineError
 from trapvine.plugins import resolve
-from trapvine.runtime.device import in_batches
+from trapvine.runtime.device import in_batches, without_autocast
 
 if TYPE_CHECKING:
     from trapvine.data.dataset import Dataset  # a deployed guard does without pandas
@@ -59,7 +59,8 @@ class Detector:
 
     def margins(self, images: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """The logits, and each signal less its threshold (0 until it has one)."""
-        logits, signals = self.signals(images)
+        with without_autocast(images.device):  # a caller's autocast must not move a verdict
+            logits, signals = self.signals(images)
         if self.model.trap:
             signals = {"trap": trap_lead(logits), **signals}
         return logits, {
