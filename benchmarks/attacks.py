@@ -1,7 +1,8 @@
 """Attacks beside stock torchattacks and Foolbox, on the same weights, images and steps."""
 
+import math
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 
 import foolbox
 import numpy as np
@@ -14,13 +15,11 @@ from torch import Tensor
 from trapvine.attacks.runner import Runner, attack_order
 from trapvine.classifiers.classifier import Classifier
 from trapvine.config.cells import CHUNK, Cell
-from trapvine.config.registry import ATTACKS, STANDARD_ATTACKS, Options
+from trapvine.config.registry import ATTACKS, STANDARD_ATTACKS
 from trapvine.data.dataset import Dataset
 
 Peer = Callable[[Tensor, Tensor], Tensor]
 
-# Stock CW has no search over its constant, so all three make one round.
-_CHANGED: dict[str, Options] = {"cw": {"searches": 1}}
 _SUCCESS_SLACK, _LENGTH_SLACK = 0.01, 1.05
 _MANY_CLASSES = 43
 
@@ -55,20 +54,30 @@ def _compare(
         success, length = won.float().mean().item(), (attacked - images)[won].flatten(1).norm(dim=1)
         return success, length.mean().item()
 
-    entry = ATTACKS[attack]
-    entry = entry.model_copy(update={"options": entry.options | _CHANGED.get(attack, {})})
+    entry, eager = ATTACKS[attack], plain.eager(model)
     budget = eps if entry.bounded else None
     cell = Cell(dataset=name, model="", seed=0, attack=attack, mode="untargeted", eps=budget)
-    seconds, found = timed(lambda: Runner(cell, entry, model).attack(data, rows, targets))
-    success, length = outcome(torch.from_numpy(found["images"]).to(model.device))
-    for peer, run in _peers(attack, plain.eager(model), eps, entry.options).items():
+
+    @cache
+    def ours(**changes: int) -> tuple[float, float, float]:
+        runner = Runner(cell, entry.model_copy(update={"options": entry.options | changes}), model)
+        seconds, found = timed(lambda: runner.attack(data, rows, targets))
+        return seconds, *outcome(torch.from_numpy(found["images"]).to(model.device))
+
+    for peer, run in _peers(attack, eager, eps, entry.options).items():
         peer_seconds, attacked = timed(partial(_in_chunks, run, images, labels))
         peer_success, peer_length = outcome(attacked)
+        work, changes = attack, {}
+        if attack == "cw":
+            # The peers make one round, and leave it when their batch's cost stalls.
+            steps = _passes(eager, run, images, labels)
+            work, changes = f"cw, the peer's {steps} steps", {"searches": 1, "steps": steps}
+        seconds, success, length = ours(**changes)
         # These two look for the nearest success. A peer that fails often has only the easy ones.
         compared = attack in ("cw", "deepfool") and peer_success >= success
         many = (attack, peer) == ("deepfool", "torchattacks") and model.outputs >= _MANY_CLASSES
         yield Comparison(
-            attack,
+            work,
             f"{name}, {len(rows)} images",
             seconds,
             peer,
@@ -85,6 +94,14 @@ def _in_chunks(run: Peer, images: Tensor, labels: Tensor) -> Tensor:
     np.random.seed(0)
     with plain.torchs_defaults():
         return torch.cat([*map(run, images.split(CHUNK), labels.split(CHUNK))]).detach()
+
+
+def _passes(model: Classifier, run: Peer, images: Tensor, labels: Tensor) -> int:
+    """How often `run` asks `model` about an image, on average."""
+    sizes: list[int] = []
+    with model.register_forward_hook(lambda _, __, logits: sizes.append(len(logits))):
+        _in_chunks(run, images, labels)
+    return math.ceil(sum(sizes) / len(images))
 
 
 def _peers(attack: str, model: Classifier, eps: float, options: dict) -> dict[str, Peer]:

@@ -24,6 +24,8 @@ def compare(name: str, data: Dataset, count: int, suffix: str) -> Comparison:
             Image.fromarray(data.images[row].transpose(1, 2, 0).squeeze()).save(path)
         seconds, _ = timed(lambda: prepare("files", DataSource(), folder, 0, out))
         peer_seconds, loaded = timed(lambda: _image_folder(folder, data.images.shape[1] == 1))
+        paths = [*map(str, folder.glob("*/*"))]
+        floor, _ = timed(lambda: _decode_all(paths))
         same = np.array_equal(Dataset.open(out).images, loaded)
     return Comparison(
         "Preparing files",
@@ -32,9 +34,15 @@ def compare(name: str, data: Dataset, count: int, suffix: str) -> Comparison:
         "`ImageFolder`",
         peer_seconds,
         2,
-        "the same pixels" if same else "other pixels",
+        f"{'the same' if same else 'other'} pixels; Pillow alone takes {floor:.3g} s",
         same,
     )
+
+
+def _decode_all(paths: list[str]) -> None:
+    for path in paths:
+        with Image.open(path) as image:
+            image.load()
 
 
 def _image_folder(folder: Path, grey: bool) -> np.ndarray:

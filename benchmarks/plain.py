@@ -69,12 +69,13 @@ def autoencoder(data: Dataset, recipe: AutoencoderRecipe, seed: int) -> nn.Modul
     return model
 
 
-def untrained(data: Dataset, recipe: ClassifierRecipe) -> Classifier:
+def untrained(data: Dataset, recipe: ClassifierRecipe, seed: int = 0) -> Classifier:
     """The network with the weights and the normalisation that trapvine starts from."""
     idle = recipe.model_copy(update={"epochs": 0})
     model = train_classifier(
-        data.images, data.labels, data.classes, idle, 0, rows=data.split("train")
+        data.images, data.labels, data.classes, idle, seed, rows=data.split("train")
     )
+    random.seed(seed)
     for module in model.modules():
         if not isinstance(module, Whiten):
             for parameter in module.parameters(recurse=False):
