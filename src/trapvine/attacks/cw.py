@@ -9,6 +9,7 @@ from trapvine.optimisers import AdamW
 # Steps shrink to this share of `step_size`, so that the iterates can settle on the boundary.
 _FINAL_SHARE = 0.01
 _SLOWEST = 0.2
+_STEPS_BETWEEN_VERDICTS = 10
 # The first steps overshoot far, and Adam must forget their gradients before it can come back.
 _FIRST_BETAS, _LATER_BETAS = (0.5, 0.7), (0.9, 0.999)
 
@@ -25,6 +26,8 @@ def cw(
     """Keep the nearest success of all iterates, or else the clean image."""
     best, images = task.images.clone(), task.images.clone().requires_grad_()
     nearest = best.new_full((len(best),), torch.inf)
+    # The nearest seeming successes. Most are soon bettered, so they wait for their verdict.
+    hopes, hoped, needed = best.clone(), nearest.clone(), confidence + CLEARANCE
     constants = torch.full_like(nearest, c)
     too_low, enough = torch.zeros_like(nearest), nearest.clone()
     for search in range(searches):
@@ -32,16 +35,19 @@ def cw(
         won = torch.zeros_like(nearest, dtype=torch.bool)
         for step in range(steps):
             distance = (images - task.images).square().flatten(1).sum(1)
-            spare = task.lead(victim.estimate(images)) - confidence - CLEARANCE
+            spare = task.lead(victim.estimate(images)) - needed
             # The hinge lies past the point of success, since the iterates settle on its corner.
             cost = distance + constants * (CLEARANCE - spare).relu()
             cost.sum().backward(inputs=[images])
             with torch.no_grad():
-                nearer = (spare > 0) & (distance < nearest)
-                if victim.rough and len(rows := nearer.nonzero()[:, 0]):
-                    exact = task.lead(victim.model(images[rows]), rows)
-                    nearer[rows] = exact > confidence + CLEARANCE
-                best[nearer], nearest[nearer] = images[nearer], distance[nearer]
+                nearer = (spare > 0) & (distance < hoped)
+                hopes[nearer], hoped = images[nearer], distance.where(nearer, hoped)
+                if (steps - 1 - step) % _STEPS_BETWEEN_VERDICTS == 0:
+                    rows = (hoped < nearest).nonzero()[:, 0]
+                    if victim.rough and len(rows):
+                        rows = rows[task.lead(victim.model(hopes[rows]), rows) > needed]
+                    best[rows], nearest[rows] = hopes[rows], hoped[rows]
+                    hoped = nearest.clone()
                 # A round starts where the last one ended, so early wins may be that one's.
                 if step >= steps // 2:
                     won |= spare > 0
