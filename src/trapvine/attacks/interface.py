@@ -14,6 +14,16 @@ from trapvine.detectors.detector import Detector, draws_for
 CLEARANCE = 1e-3
 
 
+def behind(logits: Tensor, classes: Tensor) -> Tensor:
+    """How far each image's class is behind the best other one, the trap included."""
+    own, others = _contest(logits, classes)
+    return others.amax(1) - own
+
+
+def _contest(logits: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+    return logits.gather(1, classes[:, None])[:, 0], logits.scatter(1, classes[:, None], -torch.inf)
+
+
 @dataclass(frozen=True)
 class Task:
     images: Tensor
@@ -25,13 +35,13 @@ class Task:
 
     def contest(self, logits: Tensor, rows: Tensor | slice = slice(None)) -> tuple[Tensor, Tensor]:
         """The logit of the target, or else of the label; and the logits with that one masked."""
-        chosen = (self.labels if self.targets is None else self.targets)[rows, None]
-        return logits.gather(1, chosen)[:, 0], logits.scatter(1, chosen, -torch.inf)
+        return _contest(logits, (self.labels if self.targets is None else self.targets)[rows])
 
     def lead(self, logits: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
         """How far the images at `rows` are past the boundary. Above 0, the attack has won."""
-        own, others = self.contest(logits, rows)
-        return others.amax(1) - own if self.targets is None else own - others.amax(1)
+        if self.targets is None:
+            return behind(logits, self.labels[rows])
+        return -behind(logits, self.targets[rows])
 
 
 class Victim(nn.Module):

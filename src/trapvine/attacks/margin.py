@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_max_pool2d, interpolate, max_pool2d
 
-from trapvine.attacks.interface import Task, Victim
-from trapvine.attacks.search import Search, behind
+from trapvine.attacks.interface import Task, Victim, behind
+from trapvine.attacks.search import Search
 
 # The hinges pull this far past each boundary, so that the optimiser does not stall on it.
 _OVERSHOOT = 0.05

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from trapvine.attacks.interface import CLEARANCE, Task, Victim
-from trapvine.attacks.search import Search, behind
+from trapvine.attacks.interface import CLEARANCE, Task, Victim, behind
+from trapvine.attacks.search import Search
 
 # The squares' side falls from this share of the image's, by the second factor over the run.
 _FIRST_SIDE, _SHRINKING = 0.5, 0.12

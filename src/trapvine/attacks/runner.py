@@ -9,7 +9,7 @@ from torch import Tensor
 
 from trapvine.attacks.interface import Task, Victim
 from trapvine.classifiers.classifier import Classifier
-from trapvine.classifiers.inference import folded, halved
+from trapvine.classifiers.inference import as_seen_by, halved
 from trapvine.config.cells import CHUNK, Cell
 from trapvine.config.registry import AttackEntry
 from trapvine.data.dataset import Dataset
@@ -93,8 +93,7 @@ class Runner:
 
     @cached_property
     def _copies(self) -> tuple[Classifier, Classifier]:
-        # A user's attack may read any layer, so it gets the network as it was trained.
-        model = folded(self.model) if self.entry.code.startswith("trapvine.") else self.model
+        model = as_seen_by(self.entry.code, self.model)
         return model, halved(model) if self.entry.rough else model
 
     def _checked_norms(self, clean: Tensor, attacked: Tensor) -> dict[str, Tensor]:

@@ -22,12 +22,6 @@ class Answer:
     going: Tensor
 
 
-def behind(logits: Tensor, targets: Tensor) -> Tensor:
-    """How far each target is behind the best other class, the trap included."""
-    own = logits.gather(1, targets[:, None])[:, 0]
-    return logits.scatter(1, targets[:, None], -torch.inf).amax(1) - own
-
-
 class Search:
     """`attacked` holds each image's first success, or else its least suspect wrong class.
 

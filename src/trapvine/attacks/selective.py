@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from trapvine.attacks.interface import CLEARANCE, Task, Victim
-from trapvine.attacks.search import Search, behind
+from trapvine.attacks.interface import CLEARANCE, Task, Victim, behind
+from trapvine.attacks.search import Search
 
 
 def selective(

@@ -64,9 +64,9 @@ class Classifier(nn.Module):
 
     @property
     def batch_size(self) -> int:
-        """For inference: 64 images of 32x32, since more only fall out of a CPU's cache."""
+        """For inference: 128 images of 32x32, since more only fall out of a CPU's cache."""
         _, height, width = self.shape
-        return max(8, 2**16 // (height * width)) * (1 if self.device.type == "cpu" else 32)
+        return max(8, 2**17 // (height * width)) * (1 if self.device.type == "cpu" else 16)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(images)

@@ -21,6 +21,11 @@ def folded(model: Classifier) -> Classifier:
     return model
 
 
+def as_seen_by(code: str, model: Classifier) -> Classifier:
+    """A user's attack or detector may read any layer, so only built-in `code` gets it folded."""
+    return folded(model) if code.startswith("trapvine.") else model
+
+
 def _fold(network: nn.Module) -> None:
     for child in network.children():
         _fold(child)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from trapvine import artifacts
 from trapvine.classifiers.classifier import Classifier
-from trapvine.classifiers.inference import folded
+from trapvine.classifiers.inference import as_seen_by
 from trapvine.classifiers.signals import trap_lead
 from trapvine.config.registry import DETECTORS, DetectorEntry
 from trapvine.errors import TrapvineError
@@ -126,9 +126,7 @@ def draws_for(detector: Detector) -> int:
 
 
 def make_detector(name: str, entry: DetectorEntry, model: Classifier) -> Detector:
-    # A user's detector may read any layer, so it gets the network as it was trained.
-    built_in = entry.code.startswith("trapvine.")
-    return resolve(entry.code)(name, entry, folded(model) if built_in else model)
+    return resolve(entry.code)(name, entry, as_seen_by(entry.code, model))
 
 
 def load_detector(path: Path, model: Classifier) -> Detector:
