@@ -48,7 +48,7 @@ def detection_section(
                 columns=["Attack", "Mode"]
             ),
             rates[worst].dropna(axis=1, how="all"),
-            folded=worst.sum() > 30,
+            folded=worst.sum() > 60,
         ),
         *robustness_tables(tables["checks"], tables["paired"]),
         Table(
