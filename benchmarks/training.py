@@ -20,8 +20,8 @@ from trapvine.vcae.autoencoder import train_autoencoder
 
 HOME = Path(__file__).resolve().parents[1]
 _SEEDS = range(3)
-# Two runs of one recipe differ by about this much.
-_ACCURACY_SLACK, _ERROR_SLACK = 0.02, 1.05
+# Two means of three seeds differ by up to this much: clean, trigger and probe accuracy.
+_ACCURACY_SLACK, _ERROR_SLACK = np.array([0.02, 0.02, 0.06]), 1.05
 _PATIENCE = 6
 
 
@@ -38,9 +38,11 @@ def preset_recipe(
     )
 
 
-def trained(data: Dataset, recipe: ClassifierRecipe, device: torch.device | str) -> Classifier:
+def trained(
+    data: Dataset, recipe: ClassifierRecipe, device: torch.device | str, seed: int = 0
+) -> Classifier:
     rows = data.split("train")
-    return train_classifier(data.images, data.labels, data.classes, recipe, 0, device, rows=rows)
+    return train_classifier(data.images, data.labels, data.classes, recipe, seed, device, rows=rows)
 
 
 def autoencoders(name: str, data: Dataset, recipe: AutoencoderRecipe) -> Comparison:
@@ -70,14 +72,20 @@ def tmm(
     name: str, data: Dataset, recipe: ClassifierRecipe, device: torch.device, target: float = 2
 ) -> Comparison:
     """The same network, batch and recipe."""
-    seconds, model = timed(lambda: trained(data, recipe, device), 0)
-    start, other = clock(), plain.untrained(data, recipe).to(device)
-    with plain.torchs_defaults():
-        list(plain.tmm_epochs(other, data, recipe))
-    peer_seconds = clock() - start
-    ours, theirs = _accuracies(model, data), _accuracies(other, data)
+
+    def plainly(seed: int) -> Classifier:
+        model = plain.untrained(data, recipe, seed).to(device)
+        with plain.torchs_defaults():
+            list(plain.tmm_epochs(model, data, recipe))
+        return model
+
+    seconds, models = timed(lambda: [trained(data, recipe, device, seed) for seed in _SEEDS], 0)
+    peer_seconds, others = timed(lambda: [*map(plainly, _SEEDS)], 0)
+    ours, theirs = (
+        np.mean([_accuracies(model, data) for model in side], 0) for side in (models, others)
+    )
     return Comparison(
-        "TMM training",
+        f"TMM training, {len(_SEEDS)} seeds",
         f"{name}, {recipe.epochs} epochs",
         seconds,
         "plain loop",
