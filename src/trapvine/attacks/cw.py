@@ -41,7 +41,8 @@ def cw(
             cost.sum().backward(inputs=[images])
             with torch.no_grad():
                 nearer = (spare > 0) & (distance < hoped)
-                hopes[nearer], hoped = images[nearer], distance.where(nearer, hoped)
+                hopes = images.where(nearer[:, None, None, None], hopes)
+                hoped = distance.where(nearer, hoped)
                 if (steps - 1 - step) % _STEPS_BETWEEN_VERDICTS == 0:
                     rows = (hoped < nearest).nonzero()[:, 0]
                     if victim.rough and len(rows):
