@@ -40,7 +40,7 @@ class AdamW:
         The kernel walks raw memory, so each gradient must have its parameter's layout.
         """
         moved = [
-            (parameter, parameter.grad, *state.values())
+            (parameter, parameter.grad, state["exp_avg"], state["exp_avg_sq"], state["step"])
             for parameter, state in zip(self.parameters, self.state, strict=True)
             if parameter.grad is not None
         ]

@@ -47,8 +47,9 @@ def train(
     loss_sum = torch.zeros((), device=device)
 
     def require_finite() -> None:
-        # The weights too: a finite loss can have a gradient that is not.
-        if not torch.stack([loss_sum, *(each.sum() for each in parameters)]).isfinite().all():
+        # A finite loss can have a gradient that is not, and a closed-form gradient has no loss.
+        watched = [loss_sum, *parameters, *(state["exp_avg_sq"] for state in optimizer.state)]
+        if not torch.stack([each.sum() for each in watched]).isfinite().all():
             raise TrapvineError(
                 f"The training loss stopped being finite by step {step + 1} of {total}. "
                 f"Lower learning_rate (now {settings.learning_rate:g})."
@@ -58,7 +59,7 @@ def train(
         require_finite()
         return _snapshot(model, optimizer, step + 1)
 
-    model.train()
+    model.train().zero_grad()
     for step in progress("training", total, start):
         epoch, batch = divmod(step, steps_per_epoch)
         if batch == 0 or step == start:

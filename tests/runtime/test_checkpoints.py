@@ -128,3 +128,14 @@ def test_stops_when_another_step_would_pass_the_deadline(path):
     with pytest.raises(OutOfTime):
         checkpoint.offer(state)
     assert path.exists()
+
+
+def test_a_gradient_from_before_training_has_no_effect():
+    weights = []
+    for left_over in None, torch.full((1, 2), 100.0):
+        torch.manual_seed(0)
+        model, images = nn.Linear(2, 1), -torch.rand(4, 2)
+        model.weight.grad = left_over
+        train(model, lambda rows, m=model, x=images: m(x[rows]).sum(), 4, Training(epochs=2), 0)
+        weights.append(model.weight)
+    assert weights[0].equal(weights[1])

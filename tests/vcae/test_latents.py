@@ -69,6 +69,11 @@ def test_an_autoencoder_beats_the_mean_image_and_reloads(digits, architecture, t
     assert error < 0.85 * floats.var(0).mean()
 
 
+def test_a_linear_autoencoder_that_diverges_is_an_error(digits):
+    with pytest.raises(TrapvineError, match="Lower learning_rate"):
+        train_autoencoder(digits.images, AutoencoderRecipe(epochs=3, learning_rate=2000), 0)
+
+
 @pytest.mark.parametrize("block", [1, 4, 6])
 def test_the_linear_autoencoders_gradient_is_autograds(block):
     torch.manual_seed(0)
