@@ -61,32 +61,36 @@ def _compare(
     @cache
     def ours(**changes: int) -> tuple[float, float, float]:
         runner = Runner(cell, entry.model_copy(update={"options": entry.options | changes}), model)
+        runner.attack(data, rows[:1], targets[:1])  # it sets itself up on first use
         seconds, found = timed(lambda: runner.attack(data, rows, targets))
         return seconds, *outcome(torch.from_numpy(found["images"]).to(model.device))
 
     for peer, run in _peers(attack, eager, eps, entry.options).items():
         peer_seconds, attacked = timed(partial(_in_chunks, run, images, labels))
         peer_success, peer_length = outcome(attacked)
-        work, changes = attack, {}
+        runs: dict[str, dict[str, int]] = {attack: {}}
         if attack == "cw":
             # The peers make one round, and leave it when their batch's cost stalls.
-            steps = _passes(eager, run, images, labels)
-            work, changes = f"cw, the peer's {steps} steps", {"searches": 1, "steps": steps}
-        seconds, success, length = ours(**changes)
-        # These two look for the nearest success. A peer that fails often has only the easy ones.
-        compared = attack in ("cw", "deepfool") and peer_success >= success
-        many = (attack, peer) == ("deepfool", "torchattacks") and model.outputs >= _MANY_CLASSES
-        yield Comparison(
-            work,
-            f"{name}, {len(rows)} images",
-            seconds,
-            peer,
-            peer_seconds,
-            10 if many else 5 if attack == "pixle" else target,
-            f"{success:.1%} at L2 {length:.2f}, {peer_success:.1%} at {peer_length:.2f}",
-            success >= peer_success - _SUCCESS_SLACK
-            and not (compared and length > _LENGTH_SLACK * peer_length),
-        )
+            runs = {
+                f"cw, {steps} steps": {"searches": 1, "steps": steps}
+                for steps in (_passes(eager, run, images, labels), entry.options["steps"])
+            }
+        for work, changes in runs.items():
+            seconds, success, length = ours(**changes)
+            # These two seek the nearest success. A peer that fails often has only the easy ones.
+            compared = attack in ("cw", "deepfool") and peer_success >= success
+            many = (attack, peer) == ("deepfool", "torchattacks") and model.outputs >= _MANY_CLASSES
+            yield Comparison(
+                work,
+                f"{name}, {len(rows)} images",
+                seconds,
+                peer,
+                peer_seconds,
+                10 if many else 5 if attack == "pixle" else target,
+                f"{success:.1%} at L2 {length:.2f}, {peer_success:.1%} at {peer_length:.2f}",
+                success >= peer_success - _SUCCESS_SLACK
+                and not (compared and length > _LENGTH_SLACK * peer_length),
+            )
 
 
 def _in_chunks(run: Peer, images: Tensor, labels: Tensor) -> Tensor:

@@ -67,7 +67,7 @@ def main() -> int:
     )
     brief = recipe.model_copy(update={"epochs": 1})
     same = agrees(training.trained(data, brief, device), data)
-    training.tmm(name, data, brief, device)  # warms both sides up
+    training.tmm(name, data, brief, device, seeds=range(1))  # warms both sides up
     print(HEADER)
     rows = [shown(training.tmm(name, data, recipe, device, _TARGET))]
     model = training.trained(data, recipe.model_copy(update={"trap": None}), device)

@@ -20,7 +20,8 @@ from trapvine.vcae.autoencoder import train_autoencoder
 
 HOME = Path(__file__).resolve().parents[1]
 _SEEDS = range(3)
-# Two means of three seeds differ by up to this much: clean, trigger and probe accuracy.
+# For clean, trigger and probe accuracy. After 8 epochs on GTSRB the last has a deviation of 0.037
+# from seed to seed, on either side, so its slack is two standard errors for three seeds each.
 _ACCURACY_SLACK, _ERROR_SLACK = np.array([0.02, 0.02, 0.06]), 1.05
 _PATIENCE = 6
 
@@ -69,7 +70,12 @@ def autoencoders(name: str, data: Dataset, recipe: AutoencoderRecipe) -> Compari
 
 
 def tmm(
-    name: str, data: Dataset, recipe: ClassifierRecipe, device: torch.device, target: float = 2
+    name: str,
+    data: Dataset,
+    recipe: ClassifierRecipe,
+    device: torch.device,
+    target: float = 2,
+    seeds: range = _SEEDS,
 ) -> Comparison:
     """The same network, batch and recipe."""
 
@@ -79,13 +85,13 @@ def tmm(
             list(plain.tmm_epochs(model, data, recipe))
         return model
 
-    seconds, models = timed(lambda: [trained(data, recipe, device, seed) for seed in _SEEDS], 0)
-    peer_seconds, others = timed(lambda: [*map(plainly, _SEEDS)], 0)
+    seconds, models = timed(lambda: [trained(data, recipe, device, seed) for seed in seeds], 0)
+    peer_seconds, others = timed(lambda: [*map(plainly, seeds)], 0)
     ours, theirs = (
         np.mean([_accuracies(model, data) for model in side], 0) for side in (models, others)
     )
     return Comparison(
-        f"TMM training, {len(_SEEDS)} seeds",
+        f"TMM training, {len(seeds)} seeds",
         f"{name}, {recipe.epochs} epochs",
         seconds,
         "plain loop",
