@@ -75,3 +75,12 @@ def test_no_image_is_stopped_or_steered_by_its_batch():
 
 def test_queries_are_tied_to_their_images():
     assert (checked_queries("cw", *linear_case(4, 6), steps=7, searches=3) == 21).all()
+
+
+def test_a_lone_round_comes_back_from_its_overshoot(digits, trap_model):
+    images, labels, _ = correct_digits(digits, trap_model, 8)
+    theirs = stock(torchattacks.CW(trap_model, steps=50, lr=0.3), images, labels)
+    ours = attack("cw", trap_model, images, labels, steps=50, searches=1, step_size=0.3)
+    assert wins(trap_model, ours, labels).all()
+    won = wins(trap_model, theirs, labels)
+    assert lengths(ours, images)[won].sum() < lengths(theirs, images)[won].sum()

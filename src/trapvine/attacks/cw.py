@@ -10,8 +10,9 @@ from trapvine.optimisers import AdamW
 _FINAL_SHARE = 0.01
 _SLOWEST = 0.2
 _STEPS_BETWEEN_VERDICTS = 10
-# The first steps overshoot far, and Adam must forget their gradients before it can come back.
-_FIRST_BETAS, _LATER_BETAS = (0.5, 0.7), (0.9, 0.999)
+# The first steps overshoot far, and Adam comes back only once it has forgotten their gradients.
+# A new round sees to that. A lone one needs a shorter memory, which would weaken a whole search.
+_BETAS, _LONE_ROUND_BETAS = (0.9, 0.999), (0.7, 0.7)
 
 
 def cw(
@@ -31,7 +32,7 @@ def cw(
     constants = torch.full_like(nearest, c)
     too_low, enough = torch.zeros_like(nearest), nearest.clone()
     for search in range(searches):
-        optimiser = AdamW([images], betas=_LATER_BETAS if search else _FIRST_BETAS)
+        optimiser = AdamW([images], betas=_BETAS if searches > 1 else _LONE_ROUND_BETAS)
         won = torch.zeros_like(nearest, dtype=torch.bool)
         for step in range(steps):
             distance = (images - task.images).square().flatten(1).sum(1)
