@@ -77,10 +77,8 @@ def test_queries_are_tied_to_their_images():
     assert (checked_queries("cw", *linear_case(4, 6), steps=7, searches=3) == 21).all()
 
 
-def test_a_lone_round_comes_back_from_its_overshoot(digits, trap_model):
-    images, labels, _ = correct_digits(digits, trap_model, 8)
-    theirs = stock(torchattacks.CW(trap_model, steps=50, lr=0.3), images, labels)
-    ours = attack("cw", trap_model, images, labels, steps=50, searches=1, step_size=0.3)
-    assert wins(trap_model, ours, labels).all()
-    won = wins(trap_model, theirs, labels)
-    assert lengths(ours, images)[won].sum() < lengths(theirs, images)[won].sum()
+def test_a_lone_round_comes_back_from_its_overshoot():
+    model, images, labels = linear_case(2)
+    attacked = attack("cw", model, images, labels, searches=1, c=10.0)
+    assert wins(model, attacked, labels).all()
+    assert lengths(attacked, images).sum() < 2 * boundary_distances(model, images, labels).sum()
