@@ -97,7 +97,9 @@ def _in_chunks(run: Peer, images: Tensor, labels: Tensor) -> Tensor:
     torch.manual_seed(0)
     np.random.seed(0)
     with plain.torchs_defaults():
-        return torch.cat([*map(run, images.split(CHUNK), labels.split(CHUNK))]).detach()
+        attacked = torch.cat([*map(run, images.split(CHUNK), labels.split(CHUNK))]).detach()
+    # Where Foolbox's CW fails it returns a black image, which must not count as a far success.
+    return attacked.where(attacked.amax((1, 2, 3), keepdim=True) > 0, images)
 
 
 def _passes(model: Classifier, run: Peer, images: Tensor, labels: Tensor) -> int:
