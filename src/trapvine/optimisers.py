@@ -68,15 +68,18 @@ class Muon(AdamW):
     torch's own Muon takes matrices only, and uses bfloat16 even where that is emulated.
     """
 
+    def __init__(self, parameters: Sequence[Tensor], weight_decay: float = 0) -> None:
+        super().__init__(parameters, weight_decay)
+        self._precision = torch.bfloat16 if has_bfloat16(parameters[0].device) else torch.float32
+
     @torch.no_grad()
     def step(self, rate: float) -> None:
-        precision = torch.bfloat16 if has_bfloat16(self.parameters[0].device) else torch.float32
         faster = _FASTER * rate
         for filters, state in zip(self.parameters, self.state, strict=True):
             if filters.ndim == 4 and filters.grad is not None:
                 state["exp_avg"].lerp_(filters.grad, 1 - _MOMENTUM)
                 ahead = filters.grad.lerp(state["exp_avg"], _MOMENTUM).movedim(1, -1)
-                update = orthogonalised(ahead.flatten(1).to(precision)).reshape(ahead.shape)
+                update = orthogonalised(ahead.flatten(1).to(self._precision)).reshape(ahead.shape)
                 filters.mul_(1 - faster * self.weight_decay).sub_(
                     update.movedim(-1, 1), alpha=faster
                 )

@@ -15,6 +15,7 @@ def stamp(
     height, width = pattern.shape[-2:]
     stamped = images.clone()
     if isinstance(top, int) and isinstance(left, int) and isinstance(opacity, float):
+        # A slice is far quicker than indexing, which a guard's probe of one image feels.
         stamped[..., top : top + height, left : left + width].lerp_(pattern, opacity)
         return stamped
 

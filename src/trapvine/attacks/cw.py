@@ -39,7 +39,7 @@ def cw(
             spare = task.lead(victim.estimate(images)) - needed
             # The hinge lies past the point of success, since the iterates settle on its corner.
             cost = distance + constants * (CLEARANCE - spare).relu()
-            cost.sum().backward(inputs=[images])
+            cost.sum().backward(inputs=[images])  # unlike `grad`, in the layout that AdamW needs
             with torch.no_grad():
                 nearer = (spare > 0) & (distance < hoped)
                 hopes = images.where(nearer[:, None, None, None], hopes)
