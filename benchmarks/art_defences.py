@@ -14,9 +14,9 @@ from art.estimators.classification import PyTorchClassifier
 from sklearn.metrics import silhouette_score
 from torch import nn
 
-from trapvine import artifacts
-from trapvine.runtime.job import run
-from trapvine.trials.data_runs import missed_share
+from trapvine.core import artifacts
+from trapvine.experiments.data_runs import missed_share
+from trapvine.workflow.job import run
 
 _REDUCED_DIMENSIONS = 10
 

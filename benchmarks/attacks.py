@@ -13,10 +13,10 @@ from timing import Comparison, timed
 from torch import Tensor
 
 from trapvine.attacks.runner import Runner, attack_order
-from trapvine.classifiers.classifier import Classifier
 from trapvine.config.cells import CHUNK, Cell
 from trapvine.config.registry import ATTACKS, STANDARD_ATTACKS
 from trapvine.data.dataset import Dataset
+from trapvine.models.classifier import Classifier
 
 Peer = Callable[[Tensor, Tensor], Tensor]
 

@@ -15,14 +15,14 @@ import torch
 import training
 from timing import HEADER, shown
 
-from trapvine.classifiers.classifier import Classifier
+from trapvine.compute.device import choose_device
 from trapvine.config.classifier import ClassifierRecipe
 from trapvine.config.registry import DETECTORS
 from trapvine.config.study import USUAL_EPS, VISIBLE_OPACITY
 from trapvine.data.dataset import Dataset
 from trapvine.detectors.calibration import calibrate
 from trapvine.detectors.detector import make_detector
-from trapvine.runtime.device import choose_device
+from trapvine.models.classifier import Classifier
 
 _TARGET, _TOLERANCE = 3, 1e-3
 

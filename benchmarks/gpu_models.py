@@ -14,6 +14,7 @@ import training
 from timing import timed
 
 from trapvine.attacks.runner import Runner
+from trapvine.compute.device import choose_device
 from trapvine.config.cells import Cell
 from trapvine.config.registry import ATTACKS, DETECTORS
 from trapvine.config.study import USUAL_EPS
@@ -22,7 +23,6 @@ from trapvine.detectors.calibration import calibrate
 from trapvine.detectors.detector import Detector, make_detector
 from trapvine.evaluation.detection import WORST_CASE, detection_rows
 from trapvine.evaluation.scores import score_attack, score_clean
-from trapvine.runtime.device import choose_device
 
 _ATTACKS = ["pgd", *(name for name, entry in ATTACKS.items() if entry.adaptive)]
 

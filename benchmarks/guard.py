@@ -7,11 +7,11 @@ import torch
 from timing import Comparison, timed
 
 from trapvine import Guard
-from trapvine.classifiers.classifier import Classifier
 from trapvine.config.registry import DETECTORS
 from trapvine.data.dataset import Dataset
 from trapvine.detectors.calibration import calibrate
 from trapvine.detectors.detector import make_detector
+from trapvine.models.classifier import Classifier
 
 # The most time that each may take, in passes of the bare model.
 _ALLOWED = {"tmm-la": 1.1, "tmm-o": 2}

@@ -15,12 +15,12 @@ from torch.nn.functional import cross_entropy, mse_loss
 from torch.utils.data import DataLoader
 from torchvision import transforms
 
-from trapvine.classifiers.classifier import Classifier
-from trapvine.classifiers.networks import Whiten
-from trapvine.classifiers.training import train_classifier
 from trapvine.config.classifier import ClassifierRecipe, Trap
 from trapvine.config.vcae import AutoencoderRecipe
 from trapvine.data.dataset import Dataset
+from trapvine.models.classifier import Classifier
+from trapvine.models.networks import Whiten
+from trapvine.training.classifier import train_classifier
 from trapvine.vcae.autoencoder import Autoencoder
 
 

@@ -25,12 +25,12 @@ import training
 from threadpoolctl import threadpool_limits
 from timing import HEADER, Comparison, shown
 
+from trapvine.compute.device import reuse_freed_memory
 from trapvine.config.classifier import ClassifierRecipe
 from trapvine.config.data import DataSource
 from trapvine.config.vcae import AutoencoderRecipe
 from trapvine.data.dataset import Dataset
 from trapvine.data.prepare import prepare
-from trapvine.runtime.device import reuse_freed_memory
 
 PARTS = ("grid", "autoencoder", "tmm", "accuracy", "attacks", "guard", "files", "study")
 

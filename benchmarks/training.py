@@ -8,14 +8,14 @@ import torch
 import yaml
 from timing import Comparison, clock, timed
 
-from trapvine.classifiers.classifier import Classifier
-from trapvine.classifiers.training import train_classifier
 from trapvine.config.classifier import ClassifierRecipe
 from trapvine.config.study import merged
 from trapvine.config.validation import load_study, over_defaults
 from trapvine.config.vcae import AutoencoderRecipe
 from trapvine.data.dataset import Dataset
 from trapvine.evaluation.scores import count_outcomes
+from trapvine.models.classifier import Classifier
+from trapvine.training.classifier import train_classifier
 from trapvine.vcae.autoencoder import train_autoencoder
 
 HOME = Path(__file__).resolve().parents[1]

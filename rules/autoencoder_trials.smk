@@ -1,6 +1,6 @@
 # Measure the audit of supplied autoencoders on ones with a known answer.
 
-from trapvine.trials.autoencoder_suites import SUITES as AUTOENCODER_SUITES
+from trapvine.experiments.autoencoder_suites import SUITES as AUTOENCODER_SUITES
 
 AUTOENCODER_SUITE = "trials/autoencoder/{suite}"
 

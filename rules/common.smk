@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 
 from trapvine.config.base import NAME_PATTERN
-from trapvine.errors import TrapvineError
-from trapvine.data.catalogue import BUILT_IN
+from trapvine.core.errors import TrapvineError
+from trapvine.config.catalogue import BUILT_IN
 from trapvine.vcae.conditions import AUTOENCODERS, CONDITIONS
 from trapvine.report import TEMPLATE
 from trapvine.workflow import failures, paths, resources

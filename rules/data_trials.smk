@@ -1,6 +1,6 @@
 # Trials of the data set audit. docs/audit-data.md explains them.
 
-from trapvine.trials import data_suites
+from trapvine.experiments import data_suites
 
 DATA_TRIAL = "trials/data/{dataset}/{suite}"
 ART_TRIAL = "trials/data_art/{dataset}"

@@ -7,9 +7,9 @@ from torch import nn
 
 from trapvine.attacks.interface import Task, Victim
 from trapvine.attacks.stock import run_stock
-from trapvine.classifiers.classifier import Classifier
 from trapvine.config.registry import ATTACKS
-from trapvine.plugins import resolve
+from trapvine.core.plugins import resolve
+from trapvine.models.classifier import Classifier
 
 
 def classifier(network, shape, outputs):

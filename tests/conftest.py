@@ -2,14 +2,15 @@ import pytest
 import torch
 from workflow_support import snakemake, write_config
 
-from trapvine.classifiers.training import train_classifier
 from trapvine.config.classifier import ClassifierRecipe
 from trapvine.config.data import DataSource
 from trapvine.config.registry import DETECTORS
+from trapvine.core import artifacts
 from trapvine.data.dataset import Dataset
 from trapvine.data.prepare import prepare
 from trapvine.detectors.calibration import calibrate
 from trapvine.detectors.detector import make_detector
+from trapvine.training.classifier import train_classifier
 
 torch.set_num_threads(1)
 
@@ -48,3 +49,11 @@ def tmm_o(digits, trap_model):
     detector = make_detector("tmm-o", DETECTORS["tmm-o"], trap_model)
     calibrate(detector, digits, 0.1, 0)
     return detector
+
+
+@pytest.fixture
+def as_job():
+    """Sets the provenance of what is written next."""
+    before = artifacts.provenance.set(None)
+    yield lambda key, *outputs: artifacts.provenance.set({"key": key, "outputs": outputs})
+    artifacts.provenance.reset(before)

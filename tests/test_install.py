@@ -15,7 +15,7 @@ def test_a_wheel_runs_its_presets_and_profiles_in_an_empty_folder(tmp_path):
     )
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
     (tmp_path / "empty").mkdir()
-    script = "import sys, trapvine.cli; sys.exit(trapvine.cli.main())"
+    script = "import sys, trapvine.cli.main; sys.exit(trapvine.cli.main.main())"
     arguments = [
         "run",
         "-n",
@@ -36,8 +36,8 @@ def test_a_wheel_runs_its_presets_and_profiles_in_an_empty_folder(tmp_path):
 
 
 def test_help_imports_nothing_heavy():
-    script = "import atexit, sys, trapvine.cli; atexit.register(lambda: print(*sys.modules))"
-    script += "; trapvine.cli.main()"
+    script = "import atexit, sys, trapvine.cli.main; atexit.register(lambda: print(*sys.modules))"
+    script += "; trapvine.cli.main.main()"
     words = subprocess.check_output([sys.executable, "-c", script, "--help"], text=True).split()
     assert "check" in words
     assert not {"numpy", "torch", "snakemake", "pydantic"} & set(words)

@@ -1,13 +1,13 @@
 from pathlib import Path
 
-from trapvine import artifacts
 from trapvine.attacks.runner import Runner
-from trapvine.classifiers.classifier import Classifier
 from trapvine.config.cells import Cell
 from trapvine.config.registry import AttackEntry
+from trapvine.core import artifacts
 from trapvine.data.dataset import Dataset
 from trapvine.detectors.detector import load_detector
-from trapvine.runtime.job import Job, run
+from trapvine.models.classifier import Classifier
+from trapvine.workflow.job import Job, run
 
 
 def main(

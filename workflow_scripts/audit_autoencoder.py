@@ -5,7 +5,7 @@ from trapvine.audit.autoencoder.audit import audit_autoencoder
 from trapvine.audit.autoencoder.loading import load_supplied
 from trapvine.config.audit import Case
 from trapvine.data.dataset import Dataset
-from trapvine.runtime.job import run
+from trapvine.workflow.job import run
 
 
 def main(trusted: Path, name: str, case: Case, level: float, seed: int, out: Path) -> None:

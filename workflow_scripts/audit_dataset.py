@@ -1,11 +1,11 @@
 from pathlib import Path
 
-from trapvine import artifacts
 from trapvine.audit import cases
-from trapvine.audit.data.audit import Sample, audit_dataset
+from trapvine.audit.dataset.audit import Sample, audit_dataset
 from trapvine.config.audit import Case
+from trapvine.core import artifacts
 from trapvine.data.dataset import Dataset
-from trapvine.runtime.job import run
+from trapvine.workflow.job import run
 
 
 def main(

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from trapvine import artifacts
-from trapvine.runtime.job import run
+from trapvine.core import artifacts
+from trapvine.workflow.job import run
 
 
 def main(findings: list[Path], out: Path) -> None:

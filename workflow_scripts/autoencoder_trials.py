@@ -2,12 +2,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from trapvine import artifacts
+from trapvine.core import artifacts
+from trapvine.core.progress import progress
 from trapvine.data.dataset import Dataset
-from trapvine.runtime.job import run
-from trapvine.runtime.progress import progress
-from trapvine.trials.autoencoder import run_trial
-from trapvine.trials.autoencoder_suites import SUITES
+from trapvine.experiments.autoencoder import run_trial
+from trapvine.experiments.autoencoder_suites import SUITES
+from trapvine.workflow.job import run
 
 
 def main(mnist: Path, cifar10: Path, suite: str, out: Path) -> None:

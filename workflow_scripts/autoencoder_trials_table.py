@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from trapvine import artifacts
-from trapvine.runtime.job import run
-from trapvine.trials.autoencoder_table import summarise
+from trapvine.core import artifacts
+from trapvine.experiments.autoencoder_table import summarise
+from trapvine.workflow.job import run
 
 
 def main(suites: list[Path], out: Path) -> None:

@@ -1,11 +1,11 @@
 from pathlib import Path
 
-from trapvine.classifiers.classifier import Classifier
 from trapvine.config.registry import DetectorEntry
 from trapvine.data.dataset import Dataset
 from trapvine.detectors.calibration import calibrate
 from trapvine.detectors.detector import make_detector
-from trapvine.runtime.job import Job, run
+from trapvine.models.classifier import Classifier
+from trapvine.workflow.job import Job, run
 
 
 def main(

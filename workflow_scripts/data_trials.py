@@ -1,10 +1,10 @@
 from pathlib import Path
 
-from trapvine import artifacts
+from trapvine.core import artifacts
 from trapvine.data.dataset import Dataset
-from trapvine.runtime.job import run
-from trapvine.trials.data_runs import run_suite
-from trapvine.trials.data_suites import Variant
+from trapvine.experiments.data_runs import run_suite
+from trapvine.experiments.data_suites import Variant
+from trapvine.workflow.job import run
 
 
 def main(

@@ -1,8 +1,8 @@
 from pathlib import Path
 
-from trapvine import artifacts
-from trapvine.evaluation.tables import build_tables
-from trapvine.runtime.job import run
+from trapvine.core import artifacts
+from trapvine.experiments.tables import build_tables
+from trapvine.workflow.job import run
 
 
 def main(

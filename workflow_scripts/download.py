@@ -1,8 +1,8 @@
 from pathlib import Path
 
-from trapvine import artifacts
+from trapvine.core import artifacts
 from trapvine.data.download import download
-from trapvine.runtime.job import run
+from trapvine.workflow.job import run
 
 
 def main(name: str, receipt: Path) -> None:

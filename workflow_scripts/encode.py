@@ -1,10 +1,10 @@
 from pathlib import Path
 
-from trapvine import artifacts
+from trapvine.core import artifacts
 from trapvine.data.dataset import Dataset
-from trapvine.runtime.job import run
 from trapvine.vcae.autoencoder import Autoencoder
 from trapvine.vcae.latents import encode_conditions
+from trapvine.workflow.job import run
 
 
 def main(

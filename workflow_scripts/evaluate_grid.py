@@ -1,9 +1,9 @@
 from pathlib import Path
 
-from trapvine import artifacts
-from trapvine.runtime.job import Job, run
+from trapvine.core import artifacts
 from trapvine.vcae.measures import measure
 from trapvine.vcae.vine import load_copula
+from trapvine.workflow.job import Job, run
 
 
 def main(

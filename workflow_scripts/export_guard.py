@@ -1,7 +1,7 @@
 from pathlib import Path
 
-from trapvine.deploy.export import export_guard
-from trapvine.runtime.job import run
+from trapvine.evaluation.export import export_guard
+from trapvine.workflow.job import run
 
 
 def main(

@@ -1,8 +1,8 @@
 from pathlib import Path
 
-from trapvine import artifacts
-from trapvine.runtime.job import run
+from trapvine.core import artifacts
 from trapvine.vcae.vine import LatentDensity
+from trapvine.workflow.job import run
 
 
 def main(latents: Path, families: str, seed: int, out: Path, aligned_out: Path) -> None:

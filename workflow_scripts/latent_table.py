@@ -1,8 +1,8 @@
 from pathlib import Path
 
-from trapvine import artifacts
-from trapvine.runtime.job import run
+from trapvine.core import artifacts
 from trapvine.vcae.table import latent_table
+from trapvine.workflow.job import run
 
 
 def main(grids: list[Path], samples: list[Path], out: Path) -> None:

@@ -1,9 +1,9 @@
 from pathlib import Path
 
+from trapvine.backdoors.plant import write_poisoned
 from trapvine.config.poison import Poison
 from trapvine.data.dataset import Dataset
-from trapvine.poison import write_poisoned
-from trapvine.runtime.job import run
+from trapvine.workflow.job import run
 
 
 def main(data: Path, poison: Poison, seed: int, out: Path) -> None:

@@ -2,7 +2,7 @@ from pathlib import Path
 
 from trapvine.config.data import DataSource
 from trapvine.data.prepare import prepare
-from trapvine.runtime.job import run
+from trapvine.workflow.job import run
 
 
 def main(name: str, source: DataSource, seed: int, receipt: Path | None, out: Path) -> None:

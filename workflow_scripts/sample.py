@@ -1,14 +1,14 @@
 from pathlib import Path
 
-from trapvine import artifacts
+from trapvine.backdoors.plant import Backdoor
 from trapvine.config.poison import Poison
+from trapvine.core import artifacts
 from trapvine.data.dataset import Dataset
-from trapvine.poison import Backdoor
-from trapvine.runtime.job import run
 from trapvine.vcae.autoencoder import Autoencoder
 from trapvine.vcae.conditions import CONDITIONS
 from trapvine.vcae.latents import decode_samples, poisoned_examples
 from trapvine.vcae.vine import LatentDensity, load_copula
+from trapvine.workflow.job import run
 
 
 def main(

@@ -2,12 +2,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from trapvine import artifacts
-from trapvine.classifiers.classifier import Classifier
 from trapvine.config.cells import Cell
+from trapvine.core import artifacts
 from trapvine.detectors.detector import load_detector
 from trapvine.evaluation.scores import score_attack
-from trapvine.runtime.job import Job, run
+from trapvine.models.classifier import Classifier
+from trapvine.workflow.job import Job, run
 
 
 def main(

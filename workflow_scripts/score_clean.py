@@ -1,13 +1,13 @@
 from pathlib import Path
 from typing import Any
 
-from trapvine import artifacts
-from trapvine.classifiers.classifier import Classifier
+from trapvine.core import artifacts
 from trapvine.data.dataset import Dataset
 from trapvine.detectors.detector import load_detector
 from trapvine.evaluation.cost import describe_detector
 from trapvine.evaluation.scores import count_outcomes, score_clean
-from trapvine.runtime.job import Job, run
+from trapvine.models.classifier import Classifier
+from trapvine.workflow.job import Job, run
 
 
 def main(

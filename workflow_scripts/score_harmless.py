@@ -1,13 +1,13 @@
 from pathlib import Path
 from typing import Any
 
-from trapvine import artifacts
-from trapvine.classifiers.classifier import Classifier
 from trapvine.config.tmm import Harmless
+from trapvine.core import artifacts
 from trapvine.data.dataset import Dataset
 from trapvine.detectors.detector import load_detector
 from trapvine.evaluation.harmless import score_harmless
-from trapvine.runtime.job import Job, run
+from trapvine.models.classifier import Classifier
+from trapvine.workflow.job import Job, run
 
 
 def main(

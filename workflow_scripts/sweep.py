@@ -1,14 +1,14 @@
 from pathlib import Path
 from typing import Any
 
-from trapvine import artifacts
-from trapvine.classifiers.classifier import Classifier
 from trapvine.config.registry import AttackEntry
 from trapvine.config.tmm import Checks
+from trapvine.core import artifacts
 from trapvine.data.dataset import Dataset
 from trapvine.detectors.detector import load_detector
 from trapvine.evaluation.sweep import sweep
-from trapvine.runtime.job import Job, run
+from trapvine.models.classifier import Classifier
+from trapvine.workflow.job import Job, run
 
 
 def main(

@@ -1,10 +1,10 @@
 from pathlib import Path
 
 from trapvine.config.vcae import AutoencoderRecipe
+from trapvine.core.seeds import derive_seed
 from trapvine.data.dataset import Dataset
-from trapvine.runtime.job import Job, run
-from trapvine.seeds import derive_seed
 from trapvine.vcae.autoencoder import train_autoencoder
+from trapvine.workflow.job import Job, run
 
 
 def main(job: Job, data: Path, recipe: AutoencoderRecipe, seed: int, role: str, out: Path) -> None:

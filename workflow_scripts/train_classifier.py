@@ -1,9 +1,9 @@
 from pathlib import Path
 
-from trapvine.classifiers.training import train_classifier
 from trapvine.config.classifier import ClassifierRecipe
 from trapvine.data.dataset import Dataset
-from trapvine.runtime.job import Job, run
+from trapvine.training.classifier import train_classifier
+from trapvine.workflow.job import Job, run
 
 
 def main(job: Job, data: Path, recipe: ClassifierRecipe, seed: int, out: Path) -> None:

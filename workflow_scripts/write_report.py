@@ -1,12 +1,12 @@
 from pathlib import Path
 
-from trapvine import artifacts
+from trapvine.core import artifacts
 from trapvine.report.audit import audit_section
 from trapvine.report.detection import detection_section
 from trapvine.report.latent import latent_section
 from trapvine.report.page import write_page
 from trapvine.report.paper import paper_section
-from trapvine.runtime.job import run
+from trapvine.workflow.job import run
 
 
 def main(

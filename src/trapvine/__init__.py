@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from trapvine.core.errors import TrapvineError
     from trapvine.deploy.guard import Guard
     from trapvine.deploy.monitor import Monitor
-    from trapvine.errors import TrapvineError
     from trapvine.vcae.grid import evaluate_grid
     from trapvine.vcae.quasi_monte_carlo import estimate_qmc
 
@@ -15,7 +15,7 @@ __all__ = ["Guard", "Monitor", "TrapvineError", "estimate_qmc", "evaluate_grid"]
 _HOMES = {
     "Guard": "trapvine.deploy.guard",
     "Monitor": "trapvine.deploy.monitor",
-    "TrapvineError": "trapvine.errors",
+    "TrapvineError": "trapvine.core.errors",
     "estimate_qmc": "trapvine.vcae.quasi_monte_carlo",
     "evaluate_grid": "trapvine.vcae.grid",
 }

@@ -12,8 +12,8 @@ from attack_support import (
     wins,
 )
 
-from trapvine.classifiers.trap import TrapRing
 from trapvine.config.classifier import Trap
+from trapvine.models.trap import TrapRing
 
 
 @pytest.mark.parametrize("outputs", [2, 11])

@@ -11,11 +11,11 @@ from trapvine.audit.autoencoder.scan import gap_p_value
 from trapvine.audit.autoencoder.supplied import Supplied
 from trapvine.config.poison import Poison
 from trapvine.config.vcae import AutoencoderRecipe
+from trapvine.core.errors import TrapvineError
 from trapvine.data.dataset import Dataset
-from trapvine.errors import TrapvineError
-from trapvine.trials.autoencoder import run_trial
-from trapvine.trials.autoencoder_suites import Trial
-from trapvine.trials.autoencoder_table import summarise
+from trapvine.experiments.autoencoder import run_trial
+from trapvine.experiments.autoencoder_suites import Trial
+from trapvine.experiments.autoencoder_table import summarise
 
 SHAPE = (3, 20, 36)
 

@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 from trapvine.audit.autoencoder.loading import load_supplied
-from trapvine.errors import TrapvineError
+from trapvine.core.errors import TrapvineError
 from trapvine.vcae.autoencoder import Autoencoder
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Constant folding")

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from trapvine.audit.data.pursuit import valley
-from trapvine.audit.data.significance import Units, log_p_of_tables
+from trapvine.audit.dataset.pursuit import valley
+from trapvine.audit.dataset.significance import Units, log_p_of_tables
 
 
 def p_of(groups, labels, trusted, hits):

@@ -7,7 +7,7 @@ import subprocess
 from types import SimpleNamespace
 
 import pytest
-from runtime.live_runs import (
+from live_runs import (
     MODEL,
     ONE_CLASSIFIER,
     SLOW_NETWORK,
@@ -20,7 +20,7 @@ from runtime.live_runs import (
 )
 from workflow_support import snakemake, write_config
 
-from trapvine import artifacts
+from trapvine.core import artifacts
 
 pytestmark = pytest.mark.skipif(
     not os.environ.get("TRAPVINE_TEST_CLUSTER"), reason="tests/cluster/run starts its Slurm"

@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
+from trapvine.core.errors import TrapvineError
 from trapvine.data import source
-from trapvine.errors import TrapvineError
 
 
 def write_parquet(path, images, labels, names=None, **columns):

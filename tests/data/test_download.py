@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 from torchvision import datasets
 
-from trapvine.data.catalogue import BUILT_IN, BuiltIn
+from trapvine.config.catalogue import BUILT_IN, BuiltIn
+from trapvine.core.errors import TrapvineError
 from trapvine.data.download import download
-from trapvine.errors import TrapvineError
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 from torchvision.datasets import ImageFolder
 
-from trapvine.errors import TrapvineError
+from trapvine.core.errors import TrapvineError
 
 
 def test_class_folders_read_as_torchvision_reads_them(root, put, load):

@@ -6,8 +6,8 @@ import torch
 from PIL import ExifTags, Image
 from torchvision.transforms.v2.functional import resize
 
+from trapvine.core.errors import TrapvineError
 from trapvine.data.images import natural_shape, read_image
-from trapvine.errors import TrapvineError
 
 
 def encode(image, kind="PNG", **options):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from trapvine.errors import TrapvineError
+from trapvine.core.errors import TrapvineError
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import pytest
 from scipy.io import savemat
 from torchvision import datasets
 
-from trapvine.errors import TrapvineError
+from trapvine.core.errors import TrapvineError
 
 
 def assert_same(data, **peers):

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from trapvine import Guard, TrapvineError
-from trapvine.cli import main
+from trapvine.cli.main import main
 from trapvine.data.dataset import Dataset
 
 

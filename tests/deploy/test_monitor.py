@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import binom
 
 from trapvine import Monitor
-from trapvine.deploy.export import alarm_count, false_alarms
+from trapvine.evaluation.export import alarm_count, false_alarms
 
 
 def monitor(window, count, **options):

@@ -5,14 +5,14 @@ import torchattacks
 from attack_support import correct_digits, linear_case, stock
 from workflow_support import HOME
 
-from trapvine.classifiers.robust import perturbed
-from trapvine.classifiers.training import train_classifier
 from trapvine.config.classifier import Robust
 from trapvine.config.registry import DETECTORS
 from trapvine.config.validation import load_study, over_defaults
 from trapvine.detectors.calibration import calibrate
 from trapvine.detectors.detector import make_detector
-from trapvine.optimisers import orthogonalised
+from trapvine.training.classifier import train_classifier
+from trapvine.training.optimisers import orthogonalised
+from trapvine.training.robust import perturbed
 
 
 def study(**tmm):

@@ -5,10 +5,10 @@ from scipy.special import softmax
 from scipy.stats import entropy
 
 from trapvine import TrapvineError
-from trapvine.classifiers.signals import log_entropy
 from trapvine.config.registry import DETECTORS
 from trapvine.detectors.calibration import calibrate, joint_thresholds
 from trapvine.detectors.detector import load_detector, make_detector
+from trapvine.models.signals import log_entropy
 
 
 def probabilities(model, images):

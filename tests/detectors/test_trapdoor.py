@@ -4,12 +4,12 @@ import torch
 from attack_support import attack, correct_digits
 from scipy.spatial.distance import cosine
 
-from trapvine.classifiers.classifier import Classifier
-from trapvine.classifiers.training import train_classifier
 from trapvine.config.classifier import ClassifierRecipe
 from trapvine.config.registry import DETECTORS
 from trapvine.detectors.calibration import calibrate
 from trapvine.detectors.detector import make_detector
+from trapvine.models.classifier import Classifier
+from trapvine.training.classifier import train_classifier
 
 
 @pytest.fixture(scope="module")

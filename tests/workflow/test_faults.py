@@ -7,7 +7,7 @@ import signal
 
 import pytest
 import torch
-from runtime.live_runs import (
+from live_runs import (
     MODEL,
     ONE_CLASSIFIER,
     SLOW_NETWORK,
@@ -19,8 +19,8 @@ from runtime.live_runs import (
 )
 from workflow_support import snakemake, write_config
 
-from trapvine import artifacts
-from trapvine.cli import main
+from trapvine.cli.main import main
+from trapvine.core import artifacts
 
 TABLE = "results/tables/detection.parquet"
 SHARD = "results/attacks/digits/tmm/seed0/pgd/untargeted-eps0.2/shard0.safetensors"

@@ -18,7 +18,7 @@ from PIL import Image
 from workflow_support import HOME
 
 from trapvine import Guard, TrapvineError
-from trapvine.cli import main
+from trapvine.cli.main import main
 from trapvine.config.study import merged
 from trapvine.config.vcae import AutoencoderRecipe
 from trapvine.vcae.autoencoder import train_autoencoder

@@ -111,7 +111,9 @@ def backwards(value):
 def test_touching_reinstalling_reordering_and_commenting_rerun_nothing(project):
     config = project.folder / "study.yaml"
     config.write_text(yaml.dump(backwards(yaml.safe_load(config.read_text())), sort_keys=False))
-    project.append("home/src/trapvine/training.py", '\n\n# A comment\n"""and a docstring."""\n')
+    project.append(
+        "home/src/trapvine/training/loop.py", '\n\n# A comment\n"""and a docstring."""\n'
+    )
     (project.root / "home").rename(project.root / "elsewhere")
     # Inputs last, so that each is newer than what was made from it.
     for file in sorted(project.root.rglob("[!.]*"), key=lambda file: -file.stat().st_mtime):
@@ -188,7 +190,7 @@ def test_plotting_code_and_a_new_registry_entry(project):
 
 
 def test_the_training_loop_reruns_all_training_and_no_data(project, finished):
-    project.append("home/src/trapvine/training.py")
+    project.append("home/src/trapvine/training/loop.py")
     planned = project.planned()
     assert {output for output, rule in finished[1].items() if rule in TRAINING} <= set(planned)
     assert not {"prepare", "poison"} & set(planned.values())

@@ -8,7 +8,8 @@ import torch
 from browser import render
 from workflow_support import HOME, snakemake, write_config
 
-from trapvine import Guard, artifacts
+from trapvine import Guard
+from trapvine.core import artifacts
 from trapvine.data.dataset import Dataset
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from trapvine.attacks.interface import CLEARANCE, Task, Victim
-from trapvine.optimisers import AdamW
+from trapvine.training.optimisers import AdamW
 
 # Steps shrink to this share of `step_size`, so that the iterates can settle on the boundary.
 _FINAL_SHARE = 0.01

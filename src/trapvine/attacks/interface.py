@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from trapvine.classifiers.classifier import Classifier
-from trapvine.classifiers.signals import entropy, trap_lead
 from trapvine.detectors.detector import Detector, draws_for
+from trapvine.models.classifier import Classifier
+from trapvine.models.signals import entropy, trap_lead
 
 # A minimal attack must pass the boundary by this much, to survive rounding in another batch.
 CLEARANCE = 1e-3

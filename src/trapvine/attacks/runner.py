@@ -8,18 +8,18 @@ import torch
 from torch import Tensor
 
 from trapvine.attacks.interface import Task, Victim
-from trapvine.classifiers.classifier import Classifier
-from trapvine.classifiers.inference import as_seen_by, halved
+from trapvine.compute.batches import in_batches
+from trapvine.compute.checkpoints import Checkpoint
 from trapvine.config.cells import CHUNK, Cell
 from trapvine.config.registry import AttackEntry
+from trapvine.core.errors import TrapvineError
+from trapvine.core.plugins import resolve
+from trapvine.core.progress import progress
+from trapvine.core.seeds import derive_seed
 from trapvine.data.dataset import Dataset
 from trapvine.detectors.detector import Detector
-from trapvine.errors import TrapvineError
-from trapvine.plugins import resolve
-from trapvine.runtime.checkpoints import Checkpoint
-from trapvine.runtime.device import in_batches
-from trapvine.runtime.progress import progress
-from trapvine.seeds import derive_seed
+from trapvine.models.classifier import Classifier
+from trapvine.models.inference import as_seen_by, halved
 
 _ROUNDING = 1e-6
 

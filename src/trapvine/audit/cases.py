@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from trapvine import artifacts
 from trapvine.audit.finding import DatasetFinding, Finding
+from trapvine.core import artifacts
+from trapvine.core.errors import TrapvineError
 from trapvine.data.dataset import Dataset, write_dataset
-from trapvine.errors import TrapvineError
 
 _SHOWN_IMAGES = 12
 _BATCH = 256

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import yaml
 
-from trapvine.errors import TrapvineError
+from trapvine.core.errors import TrapvineError
 
 
 def refuse_repeated_keys(path: Path) -> None:

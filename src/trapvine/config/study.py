@@ -4,13 +4,13 @@ from typing import Any, Literal
 
 from trapvine.config.audit import Audit
 from trapvine.config.base import Count, Index, Name, Positive, Settings
+from trapvine.config.catalogue import BUILT_IN
 from trapvine.config.classifier import ClassifierRecipe, Kind
 from trapvine.config.data import DataSource
 from trapvine.config.poison import Poison
 from trapvine.config.registry import ATTACKS, DETECTORS, UNDEFENDED, AttackEntry, DetectorEntry
 from trapvine.config.tmm import Tmm
 from trapvine.config.vcae import Vcae
-from trapvine.data.catalogue import BUILT_IN
 
 USUAL_EPS = 4 / 255
 # Without whitening, a short run cannot see a fainter trigger, and so traps clean images instead.

@@ -13,12 +13,12 @@ from typing import Any
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from trapvine.config.catalogue import BUILT_IN
 from trapvine.config.classifier import ClassifierRecipe
 from trapvine.config.registry import ATTACKS, DETECTORS, OPTION_LIMITS, STANDARD_ATTACKS
 from trapvine.config.study import Study, merged
-from trapvine.data.catalogue import BUILT_IN
-from trapvine.errors import TrapvineError
-from trapvine.workflow.code_hash import find_source
+from trapvine.core.errors import TrapvineError
+from trapvine.core.plugins import find_source
 from trapvine.workflow.paths import TOP_LEVEL_NAMES
 
 

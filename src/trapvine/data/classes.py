@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from trapvine.core.errors import TrapvineError
 from trapvine.data.source import Part, reading, some
 from trapvine.data.tree import as_text
-from trapvine.errors import TrapvineError
 
 _WHOLE_NUMBER = re.compile(r"([+-]?\d+)(\.0*)?")
 

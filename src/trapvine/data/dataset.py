@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from trapvine import artifacts
-from trapvine.seeds import digest
+from trapvine.core import artifacts
+from trapvine.core.seeds import digest
 
 SPLITS = ("train", "calibration", "test")
 _HEADER_LENGTH = struct.Struct("<Q")

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from torchvision.datasets.utils import check_integrity, download_url, extract_archive
 
-from trapvine import artifacts
-from trapvine.data.catalogue import BUILT_IN
-from trapvine.errors import TrapvineError
+from trapvine.config.catalogue import BUILT_IN
+from trapvine.core import artifacts
+from trapvine.core.errors import TrapvineError
 
 _TIMEOUT_SECONDS = 60
 

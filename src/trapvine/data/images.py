@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from trapvine.errors import TrapvineError
+from trapvine.core.errors import TrapvineError
 
 MAX_PIXELS = 64_000_000
 # Pillow knows more formats, but hands some of them to outside programs.

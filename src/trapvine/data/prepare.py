@@ -14,8 +14,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from trapvine.config.catalogue import BUILT_IN
 from trapvine.config.data import DataSource
-from trapvine.data.catalogue import BUILT_IN
+from trapvine.core.errors import TrapvineError
+from trapvine.core.progress import progress
 from trapvine.data.classes import number_classes
 from trapvine.data.dataset import SPLITS, write_dataset
 from trapvine.data.images import Picture, Shape, natural_shape, read_image
@@ -23,8 +25,6 @@ from trapvine.data.layouts import read_layout
 from trapvine.data.layouts.official import read_digits
 from trapvine.data.source import Columns, Part, check_count
 from trapvine.data.splits import apply_limit, assign_splits
-from trapvine.errors import TrapvineError
-from trapvine.runtime.progress import progress
 
 LARGEST_KEPT_SIDE = 128
 DEFAULT_SIDE = 64

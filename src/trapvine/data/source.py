@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+from trapvine.core.errors import TrapvineError
 from trapvine.data.images import Picture
-from trapvine.errors import TrapvineError
 
 MAX_IMAGES = 2_000_000
 

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from trapvine.config.data import CALIBRATION_SHARE, DataSource
-from trapvine.errors import TrapvineError
-from trapvine.seeds import derive_seed
+from trapvine.core.errors import TrapvineError
+from trapvine.core.seeds import derive_seed
 
 MAX_DEFAULT_CALIBRATION = 5_000
 

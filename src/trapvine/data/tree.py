@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
+from trapvine.core.errors import TrapvineError
 from trapvine.data.images import SUFFIXES
 from trapvine.data.source import Part, check_count, reading, some
-from trapvine.errors import TrapvineError
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trapvine import artifacts
-from trapvine.classifiers.classifier import Classifier
+from trapvine.core import artifacts
+from trapvine.core.errors import TrapvineError
 from trapvine.deploy import ABOUT_FILE, DETECTOR_FILE, MODEL_FILE
 from trapvine.deploy.inputs import Images, as_batch
 from trapvine.detectors.detector import Detector, load_detector, worst_margin
-from trapvine.errors import TrapvineError
+from trapvine.models.classifier import Classifier
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from trapvine.core.errors import TrapvineError
 from trapvine.data.images import Shape, read_image
-from trapvine.errors import TrapvineError
 
 One = Tensor | np.ndarray | Image.Image | str | os.PathLike[str] | bytes
 Images = One | Iterable[One]

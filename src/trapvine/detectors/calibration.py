@@ -5,10 +5,10 @@ import math
 import numpy as np
 import torch
 
+from trapvine.core.errors import TrapvineError
+from trapvine.core.progress import log
 from trapvine.data.dataset import Dataset
 from trapvine.detectors.detector import Detector
-from trapvine.errors import TrapvineError
-from trapvine.runtime.progress import log
 
 
 def calibrate(detector: Detector, data: Dataset, fpr: float, seed: int) -> None:

@@ -8,14 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trapvine import artifacts
-from trapvine.classifiers.classifier import Classifier
-from trapvine.classifiers.inference import as_seen_by
-from trapvine.classifiers.signals import trap_lead
+from trapvine.compute.batches import in_batches
+from trapvine.compute.precision import without_autocast
 from trapvine.config.registry import DETECTORS, DetectorEntry
-from trapvine.errors import TrapvineError
-from trapvine.plugins import resolve
-from trapvine.runtime.device import in_batches, without_autocast
+from trapvine.core import artifacts
+from trapvine.core.errors import TrapvineError
+from trapvine.core.plugins import resolve
+from trapvine.models.classifier import Classifier
+from trapvine.models.inference import as_seen_by
+from trapvine.models.signals import trap_lead
 
 if TYPE_CHECKING:
     from trapvine.data.dataset import Dataset  # a deployed guard does without pandas

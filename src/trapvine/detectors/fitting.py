@@ -19,13 +19,13 @@ from trapvine.attacks.fgsm import fgsm
 from trapvine.attacks.interface import Task, Victim
 from trapvine.attacks.pgd import pgd
 from trapvine.attacks.pixle import pixle
+from trapvine.compute.batches import in_batches
 from trapvine.config.cells import CHUNK
 from trapvine.config.registry import ATTACKS
+from trapvine.core.errors import TrapvineError
+from trapvine.core.seeds import derive_seed
 from trapvine.data.dataset import Dataset
 from trapvine.detectors.detector import Detector
-from trapvine.errors import TrapvineError
-from trapvine.runtime.device import in_batches
-from trapvine.seeds import derive_seed
 
 # Imported, and not resolved by name, so that editing an attack refits the detectors.
 _ATTACKS: dict[str, Callable[..., Tensor]] = {

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from trapvine.classifiers.layers import Layers
+from trapvine.compute.batches import in_batches
+from trapvine.core.progress import log
 from trapvine.detectors.detector import Detector
-from trapvine.runtime.device import in_batches
-from trapvine.runtime.progress import log
+from trapvine.models.layers import Layers
 
 if TYPE_CHECKING:
     from trapvine.data.dataset import Dataset

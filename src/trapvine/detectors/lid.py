@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from trapvine.core.errors import TrapvineError
 from trapvine.detectors.layered import Layered, distances
-from trapvine.errors import TrapvineError
 
 _NEIGHBOURS = (5, 10, 20, 40, 80)
 # Floors for a copy of a bank image, and for neighbours that are all equally far.

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from trapvine.classifiers.signals import entropy, log_entropy
 from trapvine.detectors.detector import Detector
+from trapvine.models.signals import entropy, log_entropy
 
 if TYPE_CHECKING:
     from trapvine.data.dataset import Dataset

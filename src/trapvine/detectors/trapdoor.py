@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
-from trapvine.classifiers.layers import Layers
+from trapvine.compute.batches import in_batches
 from trapvine.detectors.detector import Detector
-from trapvine.runtime.device import in_batches
+from trapvine.models.layers import Layers
 
 if TYPE_CHECKING:
     from trapvine.data.dataset import Dataset

@@ -9,11 +9,11 @@ import torch
 from scipy.ndimage import gaussian_filter
 
 from trapvine.config.tmm import Harmless
+from trapvine.core.seeds import derive_seed
 from trapvine.data.dataset import Dataset
 from trapvine.data.images import through_jpeg
 from trapvine.detectors.detector import Detector
 from trapvine.evaluation.scores import judged_frame
-from trapvine.seeds import derive_seed
 
 UNCHANGED = "none"
 _IMAGES_AT_ONCE = 256

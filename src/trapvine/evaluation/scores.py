@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import torch
 
-from trapvine.classifiers.classifier import Classifier
+from trapvine.compute.batches import in_batches
+from trapvine.core.errors import TrapvineError
 from trapvine.data.dataset import Dataset
 from trapvine.detectors.detector import Detector, draws_for
-from trapvine.errors import TrapvineError
-from trapvine.runtime.device import in_batches
+from trapvine.models.classifier import Classifier
 
 _CARRIED = ["row", "target", "linf", "l2", "l0", "queries"]
 

@@ -12,12 +12,12 @@ from trapvine.attacks.runner import Runner, attack_order
 from trapvine.config.cells import Cell
 from trapvine.config.registry import AttackEntry
 from trapvine.config.tmm import Checks
+from trapvine.core.progress import progress
 from trapvine.data.dataset import Dataset
 from trapvine.detectors.detector import Detector
 from trapvine.evaluation.checks import BLIND, DOUBLED, USUAL
 from trapvine.evaluation.detection import has_evaded, is_eligible
 from trapvine.evaluation.scores import judged_frame, score_attack
-from trapvine.runtime.progress import progress
 
 Suite = Mapping[str, AttackEntry]
 

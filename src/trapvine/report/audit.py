@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from trapvine import artifacts
+from trapvine.core import artifacts
 from trapvine.report.drawing import panels, shorten, show_images
 from trapvine.report.parts import Picture, Section, Table, table_of, whole
 

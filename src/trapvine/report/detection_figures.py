@@ -9,8 +9,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from trapvine import artifacts
 from trapvine.config.registry import UNDEFENDED
+from trapvine.core import artifacts
 from trapvine.data.dataset import Dataset
 from trapvine.evaluation.detection import WORST_CASE
 from trapvine.report.drawing import panels, show_images

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from trapvine import artifacts, published
+from trapvine.core import artifacts
+from trapvine.experiments import published
 from trapvine.report.drawing import panels, strips
 from trapvine.report.parts import Picture, Section, Table, table_of
 from trapvine.vcae.conditions import CONDITIONS

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import jinja2
 
-from trapvine import artifacts
+from trapvine.core import artifacts
+from trapvine.core.spreadsheet import as_text
 from trapvine.report import TEMPLATE
 from trapvine.report.parts import Picture, Section, Table
-from trapvine.spreadsheet import as_text
 
 
 def write_page(

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import PercentFormatter
 
-from trapvine import published
 from trapvine.config.registry import UNDEFENDED
+from trapvine.experiments import published
 from trapvine.report.drawing import panels
 from trapvine.report.parts import (
     Picture,

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trapvine import artifacts
+from trapvine.compute.batches import pixel_source
+from trapvine.compute.checkpoints import Checkpoint
 from trapvine.config.vcae import AutoencoderRecipe
-from trapvine.runtime.checkpoints import Checkpoint
-from trapvine.runtime.device import pixel_source
-from trapvine.training import train
+from trapvine.core import artifacts
+from trapvine.models.weights import load_weights, save_weights
+from trapvine.training.loop import train
 from trapvine.vcae.linear_gradient import fill_gradients
-from trapvine.weights import load_weights, save_weights
 
 Shape = tuple[int, int, int]
 _CACHED_VALUES = 2**17

@@ -11,7 +11,7 @@ import numpy as np
 import pyvinecopulib as pv
 
 from trapvine.config.vcae import grid_objection
-from trapvine.errors import TrapvineError
+from trapvine.core.errors import TrapvineError
 from trapvine.vcae.block_density import Block, BlockDensity, Edge, read_edges
 
 # Larger blocks fall out of the CPU's cache.

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from trapvine.backdoors.plant import Backdoor
 from trapvine.data.dataset import Dataset
-from trapvine.poison import Backdoor
 from trapvine.vcae.autoencoder import Autoencoder
 from trapvine.vcae.conditions import CONDITIONS
 from trapvine.vcae.vine import LatentDensity

@@ -7,7 +7,7 @@ import pyvinecopulib as pv
 from scipy.stats import qmc
 
 from trapvine.config.vcae import MAX_LATENT
-from trapvine.errors import TrapvineError
+from trapvine.core.errors import TrapvineError
 from trapvine.vcae.grid import require_comparable
 
 # Independent scrambles of the Sobol sequence; their spread gives the standard error.

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pyvinecopulib as pv
 
-from trapvine import artifacts
-from trapvine.errors import TrapvineError
+from trapvine.core import artifacts
+from trapvine.core.errors import TrapvineError
 
 FAMILIES = {
     "tll": [pv.families.tll],

@@ -2,14 +2,12 @@
 
 import ast
 import functools
-import sys
 from collections.abc import Iterable
-from importlib.machinery import PathFinder
 from pathlib import Path
 
-from trapvine.seeds import digest
+from trapvine.core.plugins import PACKAGE_PARENT, find_source
+from trapvine.core.seeds import digest
 
-_PACKAGE_PARENT = Path(__file__).parents[2]
 # Settings reach a job by value, and plumbing changes no result.
 _UNTRACKED = ("config", "runtime", "workflow", "artifacts", "errors", "plugins", "weights")
 _TRACKED_ANYWAY = "trapvine.config.cells"  # its chunk size decides the attacks' random starts
@@ -22,19 +20,6 @@ def code_hash(script: Path, references: Iterable[str] = ()) -> str:
     layout do not count.
     """
     return _closure_hash(script, tuple(reference.partition(":")[0] for reference in references))
-
-
-def find_source(module: str, search: Iterable[Path | str] | None = None) -> Path | None:
-    """The file of `module`, found without importing it."""
-    folders = [str(folder) for folder in search or [*sys.path, _PACKAGE_PARENT, Path.cwd()]]
-    spec = None
-    for name in module.split("."):
-        if not (spec := PathFinder.find_spec(name, folders)):
-            return None
-        # Read off the spec's own list: a namespace package's would look for its parent.
-        locations = spec.submodule_search_locations
-        folders = list(getattr(locations, "_path", locations) or [])
-    return Path(spec.origin) if spec and spec.origin else None
 
 
 @functools.cache
@@ -56,7 +41,7 @@ def _project_source(module: str) -> Path | None:
     if package != "trapvine":
         return find_source(module, [Path.cwd()])
     tracked = module == _TRACKED_ANYWAY or (rest and rest[0] not in _UNTRACKED)
-    return find_source(module, [_PACKAGE_PARENT]) if tracked else None
+    return find_source(module, [PACKAGE_PARENT]) if tracked else None
 
 
 @functools.cache

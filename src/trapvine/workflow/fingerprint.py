@@ -7,8 +7,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from trapvine.errors import TrapvineError
-from trapvine.seeds import digest
+from trapvine.core.errors import TrapvineError
+from trapvine.core.seeds import digest
 
 CACHE = Path(".snakemake/fingerprints")
 # A study's own files, which lie among the images if those are in the working directory.
@@ -31,7 +31,7 @@ def fingerprint(path: Path, submitting: bool) -> str:
             except OSError as error:
                 raise TrapvineError(f"Could not read {file}: {error.strerror}.") from None
         if known != before:
-            from trapvine.artifacts import atomic  # numpy is slow to import for a dry run
+            from trapvine.core.artifacts import atomic  # numpy is slow to import for a dry run
 
             with atomic(record) as temporary:
                 temporary.write_text(json.dumps(known))

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from trapvine.classifiers.length import epochs_for
 from trapvine.config.classifier import ClassifierRecipe
 from trapvine.config.registry import ATTACKS, AttackEntry, DetectorEntry
 from trapvine.config.tmm import Checks
 from trapvine.config.vcae import AutoencoderRecipe, Vcae
+from trapvine.training.length import epochs_for
 
 # Deliberately slow devices: multiply-adds a second, and the least time that a step takes.
 _GPU_SPEED, _CPU_SPEED, _STEP_SECONDS = 3e12, 1e10, 0.01

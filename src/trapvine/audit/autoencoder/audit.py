@@ -9,8 +9,8 @@ from trapvine.audit.autoencoder.background import Background, live_pixels
 from trapvine.audit.autoencoder.scan import scan_frequencies, scan_places
 from trapvine.audit.autoencoder.supplied import Supplied
 from trapvine.audit.finding import Finding
-from trapvine.errors import TrapvineError
-from trapvine.seeds import derive_seed
+from trapvine.core.errors import TrapvineError
+from trapvine.core.seeds import derive_seed
 
 FEWEST_IMAGES = 50
 MOST_IMAGES = 2000

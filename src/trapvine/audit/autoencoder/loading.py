@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trapvine.audit.autoencoder.state_dict import load_state_dict
 from trapvine.audit.autoencoder.supplied import Supplied
-from trapvine.errors import TrapvineError
+from trapvine.core.errors import TrapvineError
 from trapvine.vcae.autoencoder import Shape
 
 _ZIP = b"PK\x03\x04"

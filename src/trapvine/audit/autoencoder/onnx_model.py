@@ -16,7 +16,7 @@ import torch
 from onnx import external_data_helper
 
 from trapvine.audit.autoencoder.supplied import Supplied, pick_reconstruction
-from trapvine.errors import TrapvineError
+from trapvine.core.errors import TrapvineError
 from trapvine.vcae.autoencoder import Shape
 
 _STANDARD_DOMAINS = ("", "ai.onnx")

@@ -8,9 +8,9 @@ import safetensors
 import torch
 from torch import Tensor, nn
 
-from trapvine.artifacts import HEADER_KEY
-from trapvine.errors import TrapvineError
-from trapvine.plugins import resolve
+from trapvine.core.artifacts import HEADER_KEY
+from trapvine.core.errors import TrapvineError
+from trapvine.core.plugins import resolve
 from trapvine.vcae.autoencoder import Autoencoder, Shape
 
 BUILT_IN = ("linear", "mlp", "conv")

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from trapvine.core.errors import TrapvineError
 from trapvine.data.layouts import arrays, folders, label_csv, official, parquet, prepared
 from trapvine.data.source import Columns, Part
 from trapvine.data.tree import Tree, split_of
-from trapvine.errors import TrapvineError
 
 _CONTAINERS = {".parquet": parquet.read_parquet, ".npz": arrays.read_npz}
 

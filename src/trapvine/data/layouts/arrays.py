@@ -12,9 +12,9 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
+from trapvine.core.errors import TrapvineError
 from trapvine.data.images import MAX_PIXELS
 from trapvine.data.source import Columns, Part, check_count, pick_column, reading
-from trapvine.errors import TrapvineError
 
 IDX_IMAGES = r".*images[-.]idx[34]-ubyte(\.gz)?"
 _IDX_UINT8 = b"\0\0\x08"

@@ -1,8 +1,8 @@
 """A folder of images for each class, with or without a folder for each split above them."""
 
+from trapvine.core.errors import TrapvineError
 from trapvine.data.source import Part, some
 from trapvine.data.tree import SPLIT_NAMES, Tree, as_text, split_of
-from trapvine.errors import TrapvineError
 
 
 def read_folders(tree: Tree) -> list[Part]:

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
+from trapvine.core.errors import TrapvineError
 from trapvine.data import images
 from trapvine.data.source import Columns, Part, reading, some
 from trapvine.data.tree import SPLIT_NAMES, Tree, as_text, file_name
-from trapvine.errors import TrapvineError
 
 SUFFIXES = (".csv", ".tsv")
 _FILE_COLUMNS = ("file", "filename", "filepath", "path", "image", "imagepath", "imageid", "id")

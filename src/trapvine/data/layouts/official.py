@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from trapvine.core.errors import TrapvineError
 from trapvine.data.layouts.arrays import in_memory
 from trapvine.data.layouts.label_csv import read_rows
 from trapvine.data.source import Columns, Part, reading
 from trapvine.data.tree import Tree, file_name
-from trapvine.errors import TrapvineError
 
 _CIFAR_BATCH = r"data_batch_\d"
 _SVHN_FILE = r"(train|test)_32x32\.mat"

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from trapvine.core.errors import TrapvineError
 from trapvine.data.images import Picture
 from trapvine.data.source import Columns, Part, check_count, pick_column, reading
-from trapvine.errors import TrapvineError
 
 _BATCH_ROWS = 64
 

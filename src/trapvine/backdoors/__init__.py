@@ -1,0 +1,1 @@
+"""Backdoor triggers, and planting them in a data set."""

@@ -1,1 +1,0 @@
-"""Classifiers, plain or with TMM's trap ring."""

@@ -1,0 +1,1 @@
+"""The `trapvine` command, with one module for each subcommand."""

@@ -1,0 +1,86 @@
+"""`trapvine init`: a first configuration for a user's images."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+from trapvine.config.catalogue import BUILT_IN
+from trapvine.core import artifacts
+from trapvine.core.errors import TrapvineError
+from trapvine.data.classes import number_classes
+from trapvine.data.layouts import read_layout
+from trapvine.data.source import Columns
+
+_TEMPLATE = """\
+# {count:,} images in {classes} classes. Run this study with:
+#   {command}
+
+datasets:
+  {name}:
+    path: {path}
+    # size: 64        # a side, or [height, width]
+    # group: patient  # a column that keeps near-duplicates in one split
+  {off}trusted: {{path: {trusted}}}
+
+# Is it backdoored? That takes about 1,000 images of the same classes that you know to be clean.
+audit:
+  run: [{cases}]{hint}
+  {off}cases:
+  {off}  {name}: {{suspect: {name}, trusted: trusted}}
+
+# Train a classifier that flags attacks, attack it, and write its guard.
+tmm:
+  datasets: [{name}]
+  eps: [4/255]  # how far an attacker may move each pixel
+  fpr: 0.05     # the share of clean images that may be flagged
+  # models:
+  #   hardened: {{epochs: 40, width: 48}}
+
+# List {name} here to see what a planted backdoor does to an autoencoder's latent space.
+vcae:
+  datasets: []
+"""
+
+
+def init(images: Path, trusted: Path | None, output: Path) -> int:
+    if output.exists():
+        raise TrapvineError(f"{output} exists already. Choose another name with --output.")
+    count, classes = _survey(images)
+    if trusted:
+        _survey(trusted)
+    name = re.sub(r"[^a-z0-9]+", "-", images.resolve().stem.lower()).strip("-")
+    # Other names are taken, or YAML would read them as something other than text.
+    if (
+        name in (*BUILT_IN, "trusted", "yes", "no", "on", "off", "true", "false", "null")
+        or not name[:1].isalpha()
+    ):
+        name = f"my-{name or 'images'}"
+    command = f"trapvine run --cores 2 --configfile {shlex.quote(str(output))}"
+    text = _TEMPLATE.format(
+        count=count,
+        classes=classes,
+        command=command,
+        name=name,
+        path=_quoted(images),
+        trusted=_quoted(trusted) if trusted else "a/folder",
+        off="" if trusted else "# ",
+        cases=name if trusted else "",
+        hint="" if trusted else f"  # make this [{name}], and uncomment trusted and cases",
+    )
+    with artifacts.atomic(output) as temporary:
+        temporary.write_text(text, "utf-8")
+    print(f"Wrote {output} for {count:,} images in {classes} classes. Next:\n  {command}")
+    return 0
+
+
+def _survey(path: Path) -> tuple[int, int]:
+    if not path.exists():
+        raise TrapvineError(f"{path} does not exist.")
+    home, parts = read_layout(path, Columns(None, None, None))
+    classes, labels = number_classes(parts, home)
+    return sum(map(len, labels)), len(classes)
+
+
+def _quoted(path: Path) -> str:
+    return json.dumps(str(path), ensure_ascii=False)

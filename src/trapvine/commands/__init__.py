@@ -1,1 +1,0 @@
-"""One module for each subcommand of `trapvine`. Each returns the exit code."""

@@ -1,0 +1,1 @@
+"""Errors, artifacts, seeds and plug-ins. Nothing here imports torch."""

@@ -1,0 +1,142 @@
+"""Write and read every file that trapvine stores: safetensors, Parquet and JSON.
+
+Each file carries a header with its format version and, inside a job, its provenance.
+"""
+
+import glob
+import json
+import os
+import shutil
+import socket
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from trapvine.core.errors import TrapvineError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT_VERSION = 1
+HEADER_KEY = "trapvine"
+
+Header = dict[str, Any]
+
+provenance: ContextVar[Header | None] = ContextVar("provenance", default=None)
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a temporary name for a file or folder, and rename it to `path` on success."""
+    temporary = path.with_name(f".{socket.gethostname()}-{os.getpid()}~{path.name}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _remove(temporary)
+        yield temporary
+        for written in filter(Path.is_file, [temporary, *temporary.glob("*")]):
+            # Network file systems report a full disk only now.
+            with written.open("rb+") as file:
+                os.fsync(file.fileno())
+        if temporary.is_dir():
+            _remove(path)
+        temporary.replace(path)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise TrapvineError(f"Could not write {path}: {error}") from error
+    finally:
+        _remove(temporary)
+
+
+def remove_leftovers(path: Path) -> None:
+    """Delete what killed writers of `path` left. Nothing else may be writing it."""
+    for temporary in path.parent.glob(f".*~{glob.escape(path.name)}"):
+        _remove(temporary)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    elif path.exists():
+        path.unlink()
+
+
+def make_header(**fields: Any) -> Header:
+    return {"format": FORMAT_VERSION, "provenance": provenance.get(), **fields}
+
+
+def write_json(path: Path, **fields: Any) -> None:
+    with atomic(path) as temporary:
+        temporary.write_text(json.dumps(make_header(**fields), indent=1), encoding="utf-8")
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Any], **fields: Any) -> None:
+    """Store numpy arrays or CPU tensors."""
+    contiguous = {name: np.require(array, requirements="C") for name, array in arrays.items()}
+    with atomic(path) as temporary:
+        temporary.write_bytes(
+            safetensors.numpy.save(contiguous, {HEADER_KEY: json.dumps(make_header(**fields))})
+        )
+
+
+def write_table(path: Path, table: "pd.DataFrame", **fields: Any) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    arrow = pa.Table.from_pandas(table, preserve_index=False)
+    metadata = arrow.schema.metadata | {HEADER_KEY: json.dumps(make_header(**fields))}
+    with atomic(path) as temporary:
+        pq.write_table(arrow.replace_schema_metadata(metadata), temporary)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
+        # Snakemake marks the folders that it rebuilds only as a whole.
+        whole = path.parent if path.with_name(".snakemake_timestamp").exists() else "it"
+        raise TrapvineError(
+            f"{path} is missing, cut short or not a trapvine file ({error}). "
+            f"If the workflow made it, delete {whole} and run again."
+        ) from error
+
+
+def read_header(path: Path) -> Header:
+    """The header of any artifact. For a JSON artifact, that is the whole file."""
+    with _reading(path):
+        if path.suffix == ".safetensors":
+            with safetensors.safe_open(path, "numpy") as file:
+                text = file.metadata()[HEADER_KEY]
+        elif path.suffix == ".parquet":
+            import pyarrow.parquet as pq
+
+            text = pq.read_schema(path).metadata[HEADER_KEY.encode()]
+        else:
+            text = path.read_bytes()
+        header: Header = json.loads(text)
+        too_new = header["format"] > FORMAT_VERSION
+    if too_new:
+        raise TrapvineError(
+            f"{path} has format {header['format']}, and this trapvine reads up to "
+            f"{FORMAT_VERSION}. Upgrade trapvine."
+        )
+    return header
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    read_header(path)
+    with _reading(path):
+        return safetensors.numpy.load_file(path)
+
+
+def read_table(path: Path) -> "pd.DataFrame":
+    import pandas as pd
+
+    read_header(path)
+    with _reading(path):
+        return pd.read_parquet(path)

@@ -1,0 +1,1 @@
+"""Trials with a known answer, and the papers' tables."""

@@ -1,0 +1,65 @@
+"""Train an autoencoder with a known answer, and audit it."""
+
+from typing import Any
+
+import numpy as np
+
+from trapvine.audit.autoencoder.audit import audit_autoencoder
+from trapvine.audit.autoencoder.supplied import Supplied
+from trapvine.backdoors.plant import Backdoor, choose_victims
+from trapvine.core.seeds import derive_seed
+from trapvine.data.dataset import Dataset
+from trapvine.experiments.autoencoder_models import train_kind
+from trapvine.experiments.autoencoder_suites import Trial
+
+TRUSTED_IMAGES = 1000
+
+
+def run_trial(trial: Trial, data: Dataset) -> dict[str, Any]:
+    """One row: what was planted, and what the audit found without being told."""
+    rng = np.random.default_rng(derive_seed(trial.seed, "trial images"))
+    labels, class_count = data.labels, len(data.classes)
+    trusted = rng.permutation(data.split("test"))[:TRUSTED_IMAGES]
+    training = rng.permutation(np.flatnonzero(data.rows["split"] != "test"))
+    if trial.skewed:
+        kept_share = rng.random(class_count) ** 2
+        training = training[rng.random(len(training)) < kept_share[labels[training]]]
+    training = training[: trial.images]
+    images = np.array(data.images[training])
+    if poison := trial.poison:
+        backdoor = Backdoor.draw(poison, data.shape, trial.seed)
+        victims = choose_victims(labels[training], class_count, poison, trial.seed)
+        images[victims] = backdoor.apply(images[victims])
+
+    network = train_kind(trial.kind, images, trial.recipe, trial.seed)
+    model = Supplied.from_module(network, data.shape)
+    finding = audit_autoencoder(
+        model, data.images[trusted], labels[trusted], class_count, trial.seed
+    )
+    row: dict[str, Any] = {
+        "seed": trial.seed,
+        "dataset": trial.dataset,
+        "kind": trial.kind,
+        **trial.recipe.model_dump(include={"latent", "epochs", "batch_size"}),
+        "images": len(images),
+        "skewed": trial.skewed,
+        "trigger": "none",
+        "one_class": False,
+        "rate": 0.0,
+        "p_value": finding.p_value,
+        **{f"p_{name}": p_value for name, p_value in finding.evidence.items()},
+        "iou": np.nan,
+        "class_first": False,
+    }
+    if poison:
+        planted = np.zeros(data.shape[1:], bool)
+        planted[backdoor.window] = True
+        row |= {
+            "trigger": poison.trigger,
+            "pattern": poison.pattern,
+            "one_class": bool(poison.classes),
+            "rate": poison.rate,
+            "iou": (planted & finding.mask).sum() / (planted | finding.mask).sum(),
+            "class_first": finding.affected[:1] == poison.classes,
+        }
+    return row

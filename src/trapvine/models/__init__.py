@@ -1,0 +1,1 @@
+"""Architectures, and loading their weights safely."""

@@ -1,1 +1,0 @@
-"""How a job runs. Nothing here changes a result, so editing it reruns nothing."""

@@ -1,0 +1,117 @@
+"""The one training loop, for autoencoders and classifiers alike."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trapvine.compute.checkpoints import Checkpoint
+from trapvine.config.training import Training
+from trapvine.core.errors import TrapvineError
+from trapvine.core.progress import progress
+from trapvine.core.seeds import derive_seed
+from trapvine.training.optimisers import AdamW, Muon
+
+WARM_UP_SHARE = 0.05
+# Reading a loss makes a GPU wait, so losses are checked only this often.
+_STEPS_BETWEEN_CHECKS = 50
+_OPTIMIZERS = {"adamw": AdamW, "muon": Muon}
+
+BatchLoss = Callable[[Tensor], Tensor | None]
+
+
+def train(
+    model: nn.Module,
+    batch_loss: BatchLoss,
+    count: int,
+    settings: Training,
+    seed: int,
+    checkpoint: Checkpoint | None = None,
+) -> None:
+    """Minimise `batch_loss`, which is given a batch of positions below `count`.
+
+    The result depends on `seed` alone, however often the run was stopped and resumed.
+    `batch_loss` may draw from torch's global generators, and may fill in the gradients itself
+    and return None. The model is left in eval mode.
+    """
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    device = parameters[0].device
+    optimizer = _OPTIMIZERS[settings.optimizer](parameters, settings.weight_decay)
+    steps_per_epoch = math.ceil(count / settings.batch_size)
+    total = settings.epochs * steps_per_epoch
+    saved = checkpoint.load() if checkpoint else {}
+    start = _restore(model, optimizer, saved) if saved else 0
+    loss_sum = torch.zeros((), device=device)
+
+    def require_finite() -> None:
+        # A finite loss can have a gradient that is not, and a closed-form gradient has no loss.
+        watched = [loss_sum, *parameters, *(state["exp_avg_sq"] for state in optimizer.state)]
+        if not torch.stack([each.sum() for each in watched]).isfinite().all():
+            raise TrapvineError(
+                f"The training loss stopped being finite by step {step + 1} of {total}. "
+                f"Lower learning_rate (now {settings.learning_rate:g})."
+            )
+
+    def state() -> dict[str, Any]:
+        require_finite()
+        return _snapshot(model, optimizer, step + 1)
+
+    model.train().zero_grad()
+    for step in progress("training", total, start):
+        epoch, batch = divmod(step, steps_per_epoch)
+        if batch == 0 or step == start:
+            order = np.random.default_rng(derive_seed(seed, "epoch", epoch)).permutation(count)
+            # Even batches: a last one of a single image would break batch norm.
+            batches = torch.from_numpy(order).to(device).tensor_split(steps_per_epoch)
+        _seed_generators(derive_seed(seed, "step", step), device)
+        try:
+            if (loss := batch_loss(batches[batch])) is not None:
+                loss.backward()
+                loss_sum += loss.detach()
+            optimizer.step(_learning_rate(settings, (step + 0.5) / total))
+        except torch.OutOfMemoryError:
+            # A smaller batch would train another model, so that choice is the user's.
+            raise TrapvineError(
+                f"Training ran out of GPU memory. Lower batch_size (now {settings.batch_size})."
+            ) from None
+        if step % _STEPS_BETWEEN_CHECKS == 0 or step == total - 1:
+            require_finite()
+        if checkpoint:
+            checkpoint.offer(state)
+    model.eval()
+
+
+def _seed_generators(seed: int, device: torch.device) -> None:
+    # torch.manual_seed would also queue work for every kind of accelerator, at each step.
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index].manual_seed(seed)
+
+
+def _learning_rate(settings: Training, done: float) -> float:
+    if settings.schedule == "constant":
+        return settings.learning_rate
+    return settings.learning_rate * min(done / WARM_UP_SHARE, (1 + math.cos(math.pi * done)) / 2)
+
+
+def _snapshot(model: nn.Module, optimizer: AdamW, step: int) -> dict[str, Any]:
+    state = {f"model/{name}": value.cpu() for name, value in model.state_dict().items()}
+    for number, moments in enumerate(optimizer.state):
+        state |= {f"{number}/{name}": value.cpu() for name, value in moments.items()}
+    return {**state, "loop/step": np.array(step)}
+
+
+def _restore(model: nn.Module, optimizer: AdamW, saved: Mapping[str, np.ndarray]) -> int:
+    groups: dict[str, dict[str, Tensor]] = {}
+    for key, value in saved.items():
+        group, name = key.split("/")
+        groups.setdefault(group, {})[name] = torch.from_numpy(value)
+    model.load_state_dict(groups.pop("model"))
+    step = int(groups.pop("loop")["step"])
+    for number, moments in groups.items():
+        for name, moment in moments.items():
+            optimizer.state[int(number)][name].copy_(moment)
+    return step
