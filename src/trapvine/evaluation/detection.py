@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from trapvine.evaluation.clean import false_positives
 from trapvine.evaluation.rates import rate
 
 WORST_CASE = "worst_case"
@@ -31,7 +32,7 @@ def detection_rows(
     for key, scores in attacked.groupby(DEFENCE, sort=False):
         defence = dict(zip(DEFENCE, key, strict=True))
         before = clean[clean["detector"] == defence["detector"]].set_index("row")
-        shared = {**rate("fpr", before["flagged"].sum(), len(before)), "n_clean": len(before)}
+        shared = false_positives(before)
         outcomes = _outcomes(before, scores)
         for cell_key, cell in outcomes.groupby(CELL, sort=False, dropna=False):
             names = defence | dict(zip(CELL, cell_key, strict=True))
