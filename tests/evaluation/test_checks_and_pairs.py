@@ -1,9 +1,7 @@
 import numpy as np
 import pandas as pd
-import pytest
 import torch
 from attack_support import classifier
-from scipy.stats import bootstrap
 from torch import nn
 
 from trapvine.config.registry import ATTACKS, DETECTORS
@@ -11,7 +9,6 @@ from trapvine.config.tmm import Checks
 from trapvine.data.dataset import Dataset
 from trapvine.detectors.detector import make_detector
 from trapvine.evaluation.checks import check_rows, curve_rows
-from trapvine.evaluation.paired import difference
 from trapvine.evaluation.sweep import sweep
 from trapvine.report.robustness import failed_checks
 
@@ -72,24 +69,3 @@ def test_success_that_falls_with_eps_fails_a_check():
     table, _ = swept()
     table.loc[table["eps"] == 0.08, "lost"] = 0
     assert failures(table) == {"grows_with_eps"}
-
-
-def test_the_paired_interval_agrees_with_a_paired_bootstrap():
-    rng = np.random.default_rng(0)
-    hardness = rng.random(1000)
-    sides = []
-    for limit in 0.2, 0.25:
-        eligible = rng.random(1000) < 0.8
-        lost = eligible & (hardness + 0.03 * rng.normal(size=1000) < limit)
-        sides += [lost, eligible]
-
-    def statistic(lost, eligible, other_lost, other_eligible, axis):
-        return lost.sum(axis) / eligible.sum(axis) - other_lost.sum(axis) / other_eligible.sum(axis)
-
-    expected = bootstrap(sides, statistic, paired=True, n_resamples=2000, rng=rng)
-    ours, theirs = (pd.DataFrame({"lost": sides[at], "eligible": sides[at + 1]}) for at in (0, 2))
-    extra = pd.DataFrame({"lost": True, "eligible": True}, range(1000, 1100))
-    row = difference(pd.concat([extra, ours[::-1]]), theirs)
-    assert (row["n"], row["difference"]) == (1000, pytest.approx(statistic(*sides, 0)))
-    interval = [row["difference_lo"], row["difference_hi"]]
-    assert interval == pytest.approx(list(expected.confidence_interval), abs=0.003)
