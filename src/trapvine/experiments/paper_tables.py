@@ -11,7 +11,7 @@ from trapvine.experiments import published
 
 Row = Mapping[Any, Any]
 
-_ITS_MODELS = ["plain", "trap", "trapdoor"]
+_PAPERS_MODELS = ["plain", "trap", "trapdoor"]
 _LIVE = ["tmm-l", "tmm-la"]
 _OFFLINE = ["tmm-o", "tmm-o-paper"]
 
@@ -22,7 +22,7 @@ def paper_tables(
     # The paper judges a live detector on every query, and any other on the result alone.
     is_live = detection["detector"].isin(_LIVE)
     rates = detection[(detection["threat_model"] == "live") == is_live]
-    rates = rates[(rates["detector"] != UNDEFENDED) & rates["kind"].isin(_ITS_MODELS)]
+    rates = rates[(rates["detector"] != UNDEFENDED) & rates["kind"].isin(_PAPERS_MODELS)]
     standard = rates[rates["attack"].isin(STANDARD_ATTACKS)]
     live, tmm_o = standard["detector"].isin(_LIVE), standard["detector"].isin(_OFFLINE)
     on_trap = standard["kind"] == "trap"
@@ -33,16 +33,16 @@ def paper_tables(
     return {
         "tmm_table1": _beside(
             classifiers,
-            paper_accuracy=lambda row: published.accuracy(row)[0],
-            paper_trigger_accuracy=lambda row: published.accuracy(row)[1],
+            paper_accuracy=published.accuracy,
+            paper_trigger_accuracy=published.trigger_accuracy,
         ),
         "tmm_table2": _rates(standard[tmm_o | ~on_trap], published.detection),
         "tmm_table3": _rates(standard[on_trap & ~live], published.detection),
         "tmm_table4": _rates(standard[live], published.detection),
         "tmm_table5": _beside(
             harmless[on_fgsm | harmless["fitted_on"].isna()],
-            paper_fpr=lambda row: published.harmless(row)[0],
-            paper_excess_error=lambda row: published.harmless(row)[1],
+            paper_fpr=published.flagged_after_change,
+            paper_excess_error=published.excess_error,
         ),
         "tmm_table6": _rates(rates[on_equation | on_cw], published.adaptive_detection),
         "tmm_transfer": _rates(rates[transferred], published.detection),

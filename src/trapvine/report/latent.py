@@ -70,8 +70,10 @@ def _rows(dataset: str, rows: pd.DataFrame) -> list[dict[str, str]]:
                 f" ({values.min():.2f} to {values.max():.2f})" if np.ptp(values) > 0.005 else ""
             )
             row[title] = f"{values.mean():.3f}{spread}"
-        if dataset in ("mnist", "digits") and name in published.LATENT:
-            row["Paper: entropy, KL"] = "{:.3f}, {:.3f}".format(*published.LATENT[name])
+        if dataset in ("mnist", "digits") and name in published.VCAE["latent"]:
+            row["Paper: entropy, KL"] = "{:.3f}, {:.3f}".format(
+                *published.VCAE["latent"][name].values()
+            )
         shown.append(row)
     return shown
 

@@ -55,7 +55,9 @@ _FILTERS = ("trap", "entropy", "probe")
 
 def paper_section(tables: Mapping[str, pd.DataFrame]) -> Section | None:
     """Nothing, unless the study has one of the paper's data sets."""
-    own = {name: rows[rows["dataset"].isin(published.ACCURACY)] for name, rows in tables.items()}
+    own = {
+        name: rows[rows["dataset"].isin(published.TMM_DATASETS)] for name, rows in tables.items()
+    }
     if own["tmm_table1"].empty:
         return None
     parts: list[Table | Picture] = []
@@ -124,7 +126,9 @@ def _wide(table: pd.DataFrame, columns: list[str], rate: str, paper: str) -> pd.
 
 
 def _detections(table: pd.DataFrame) -> pd.DataFrame:
-    budgets = ["" if published.at_its_eps(eps) else f", {eps_text(eps)}" for eps in table["eps"]]
+    budgets = [
+        "" if published.has_papers_eps(eps) else f", {eps_text(eps)}" for eps in table["eps"]
+    ]
     columns = _columns(table) + budgets
     return _wide(table, list(columns), "detection_rate", "paper")
 
