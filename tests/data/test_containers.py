@@ -128,6 +128,7 @@ def test_too_many_images_are_refused(root, load):
 
 def test_pixels_are_streamed(root, load):
     images = np.zeros((1000, 128, 128, 3), np.uint8)
+    images[np.arange(1000), np.arange(1000) % 128, np.arange(1000) // 8] = 255
     np.savez(root / "train.npz", images=images, labels=np.arange(1000) % 2)
     tracemalloc.start()
     load()

@@ -67,7 +67,7 @@ def test_classes_txt_orders_named_classes(root, put, load):
 def test_shape_is_kept_only_if_uniform_and_modest(root, put, load):
     for name in "ab":
         (root / name).mkdir()
-        Image.new("L", (8, 6)).save(root / name / "grey.png")
+        Image.effect_noise((8, 6), 50).save(root / name / "grey.png")
     assert load().shape == (1, 6, 8)
     put("b/colour.png")
     assert load().shape == (3, 6, 8)
@@ -82,7 +82,6 @@ def test_shape_is_kept_only_if_uniform_and_modest(root, put, load):
     ("names", "message"),
     [
         (["train/a/0.png", "train/b/0.png", "test/c/0.png"], "`c`.*training split lacks"),
-        (["train/a/0.png", "train/b/0.png", "test/0.png"], "no class: `test/0.png`"),
         (["train/0.png", "test/0.png"], "no class"),
         (["a/0.png", "b/0.png", "loose.png"], "no class: `loose.png`"),
         (["val/a/0.png", "test/a/0.png"], "no `train/`"),

@@ -7,7 +7,7 @@ from PIL import ExifTags, Image
 from torchvision.transforms.v2.functional import resize
 
 from trapvine.core.errors import TrapvineError
-from trapvine.data.images import natural_shape, read_image
+from trapvine.data.images import read_image
 
 
 def encode(image, kind="PNG", **options):
@@ -31,7 +31,7 @@ def test_colour_modes_equal_their_clean_form(noise, mode, kind):
     pixels = noise(6, 8, 3)
     image = Image.fromarray(pixels)
     stored = image.quantize() if mode == "P" else image.convert(mode)
-    assert natural_shape(encode(stored, kind)) == (3, 6, 8)
+    assert read_image(encode(stored, kind), None).shape == (3, 6, 8)
     assert np.array_equal(read_image(encode(stored, kind), (3, 6, 8)), pixels.transpose(2, 0, 1))
 
 
@@ -42,7 +42,7 @@ def test_grey_modes_equal_their_clean_form(noise, form):
         stored = encode(Image.fromarray(pixels.astype(np.uint16) * 257), form[3:])
     else:
         stored = encode(Image.fromarray(pixels).convert(form))
-    assert natural_shape(stored) == (1, 6, 8)
+    assert read_image(stored, None).shape == (1, 6, 8)
     assert np.array_equal(read_image(stored, (1, 6, 8)), [pixels])
     assert np.array_equal(read_image(stored, (3, 6, 8)), [pixels] * 3)
 
@@ -54,7 +54,7 @@ def test_exif_rotation_is_undone(noise, kind, orientation, turns):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = orientation
     stored = encode(Image.fromarray(np.rot90(upright, turns)), kind, exif=exif, lossless=True)
-    assert natural_shape(stored) == (3, 6, 8)
+    assert read_image(stored, None).shape == (3, 6, 8)
     for source in (stored, Image.open(io.BytesIO(stored))):
         assert np.array_equal(read_image(source, (3, 6, 8)), upright.transpose(2, 0, 1))
 

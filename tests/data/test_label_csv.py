@@ -62,7 +62,7 @@ def test_a_table_for_each_split_and_unlisted_images(root, put, load, caplog):
         (b"file,label,split\nb.png,a,holdout\n", "Line 2.*`holdout`"),
         (b"file,label\nb.png,cat\nc.png,Cat.\n", "`Cat.` and `cat`.*look like one class"),
         (b"scan,dx\nb.png,a\n", "`label_column`"),
-        (b"file,label\n", "no training images"),
+        (b"file,label\n", "labels.csv has a header and no rows"),
         ("file,label\nb.png,a\n".encode("utf-16"), "UTF-8"),
     ],
 )

@@ -16,41 +16,40 @@ _WHOLE_NUMBER = re.compile(r"([+-]?\d+)(\.0*)?")
 
 
 def number_classes(parts: Sequence[Part], folder: Path) -> tuple[list[str], list[np.ndarray]]:
-    """The class names, and for each part the position of its labels among them."""
-    codes, texts = zip(*map(_distinct_labels, parts), strict=True)
-    trained = {
-        text
-        for part, distinct in zip(parts, texts, strict=True)
-        if part.split == "train"
-        for text in distinct
-    }
+    """The class names, and for each part the position of its labels among them, or -1 for none."""
     classes, origin = _given_names(parts, folder)
+    codes, texts = zip(*map(_distinct_labels, parts), strict=True)
+    texts = _blank_minus_one(parts, texts, classes)
+    trained = _labels_of("train", parts, texts) or set().union(*texts) - {""}
+    if not trained:
+        return [], [np.full(len(part.labels), -1) for part in parts]
     if classes is None:
-        numeric = _all_numbers(trained)
-        classes = sorted({_plain(t) for t in trained}, key=int) if numeric else sorted(trained)
+        by_number = _all_numbers(trained)
+        classes = sorted({_plain(t) for t in trained}, key=int) if by_number else sorted(trained)
         _refuse_slips(classes, folder)
         positions = {name: position for position, name in enumerate(classes)}
-        if numeric:
-            texts = tuple([_plain(text) for text in distinct] for distinct in texts)
         fix = "the training split lacks. Add training images, or remove these"
     else:
         positions = {name: position for position, name in enumerate(classes)}
-        by_number = {str(position): position for position in range(len(classes))}
-        numbers = not isinstance(parts[0].labels[0], str) and trained <= by_number.keys()
-        if numbers or (not trained <= positions.keys() and _all_numbers(trained)):
-            positions = by_number
-            texts = tuple([_plain(text) for text in distinct] for distinct in texts)
+        numbers = {str(position): position for position in range(len(classes))}
+        by_number = (not isinstance(parts[0].labels[0], str) and trained <= numbers.keys()) or (
+            not trained <= positions.keys() and _all_numbers(trained)
+        )
+        positions = numbers if by_number else positions
         fix = f"are not among the {len(classes)} in {origin}, counted from 0. Correct one of them"
+    if by_number:
+        texts = tuple([_plain(text) for text in distinct] for distinct in texts)
+        trained = set(map(_plain, trained))
+    positions[""] = -1
 
-    labels, in_training = [], set[int]()
+    labels = []
     for part, part_codes, distinct in zip(parts, codes, texts, strict=True):
         if unknown := sorted(set(distinct) - positions.keys()):
             raise TrapvineError(
                 f"The {part.split} split in {part.origin} has classes ({some(unknown)}) that {fix}."
             )
         labels.append(np.array([positions[text] for text in distinct], np.int64)[part_codes])
-        if part.split == "train":
-            in_training.update(positions[text] for text in distinct)
+    in_training = {positions[text] for text in trained}
     if empty := [name for position, name in enumerate(classes) if position not in in_training]:
         raise TrapvineError(
             f"Classes in {origin} have no training images: {some(empty)}. "
@@ -60,15 +59,34 @@ def number_classes(parts: Sequence[Part], folder: Path) -> tuple[list[str], list
 
 
 def _distinct_labels(part: Part) -> tuple[np.ndarray, list[str]]:
-    codes, distinct = pd.factorize(part.labels)
-    missing = np.isin(codes, [-1, *np.flatnonzero([label in (-1, "") for label in distinct])])
-    if missing.any():
-        raise TrapvineError(
-            f"Row {missing.argmax()} of {part.origin} has no label, or -1. Label or remove it."
+    """The part's distinct labels as text, and each image's position among them. None is ""."""
+    codes, distinct = pd.factorize(part.labels)  # a missing label gets -1, the last position
+    texts = [as_text(x) if isinstance(x, str) else _plain(str(x)) for x in distinct]
+    return codes, [*texts, ""]
+
+
+def _labels_of(split: str, parts: Sequence[Part], texts: Sequence[list[str]]) -> set[str]:
+    own = (distinct for part, distinct in zip(parts, texts, strict=True) if part.split == split)
+    return set().union(*own) - {""}
+
+
+def _blank_minus_one(
+    parts: Sequence[Part], texts: Sequence[list[str]], classes: list[str] | None
+) -> tuple[list[str], ...]:
+    """Hugging Face writes -1 for "no label", but labels of -1 and 1 are two classes."""
+    trained = set(map(_plain, _labels_of("train", parts, texts)))
+    if classes is not None:
+        is_class = "-1" in classes
+    else:  # as a folder's name or in a CSV, it is a name like any other
+        is_class = "-1" in trained and (
+            trained == {"-1", "1"} or "-2" in trained or isinstance(parts[0].labels[0], str)
         )
-    return codes, [
-        as_text(label) if isinstance(label, str) else _plain(str(label)) for label in distinct
-    ]
+    return tuple(
+        distinct
+        if is_class and set(map(_plain, _labels_of(part.split, parts, texts))) != {"-1"}
+        else ["" if _plain(text) == "-1" else text for text in distinct]
+        for part, distinct in zip(parts, texts, strict=True)
+    )
 
 
 def _given_names(parts: Sequence[Part], folder: Path) -> tuple[list[str] | None, Path]:

@@ -4,8 +4,8 @@ import hashlib
 import json
 import math
 import struct
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ from trapvine.core import artifacts
 from trapvine.core.seeds import digest
 
 SPLITS = ("train", "calibration", "test")
+EXCLUDED = "excluded"
 _HEADER_LENGTH = struct.Struct("<Q")
 
 
@@ -25,11 +26,11 @@ class Dataset:
     The columns of `rows`:
 
     - `label`: position in `classes`
-    - `split`: one of `SPLITS`
+    - `split`: one of `SPLITS`, or `EXCLUDED` for a held-out copy of another split's image
     - `source_split`: "train", "calibration" or "test", as the source had it
     - `index`: the image's row in that source split
     - `name`: its file name, or "" where the source has none
-    - `group`: a number shared by near-duplicates
+    - `group`: a number shared by copies, and by the images of a declared group
     - `poisoned`: whether trapvine planted a trigger in it
     """
 
@@ -37,6 +38,10 @@ class Dataset:
     rows: pd.DataFrame
     classes: list[str]
     content_hash: str
+    decoding: Mapping[str, int] = field(default_factory=dict)
+    """What `read_image` needs to read a new file as these were read."""
+    copies: Mapping[str, int] = field(default_factory=dict)
+    """How many copies were found and excluded. Empty if none were looked for."""
 
     @classmethod
     def open(cls, folder: Path) -> "Dataset":
@@ -47,7 +52,8 @@ class Dataset:
         offset = path.stat().st_size - math.prod(shape)
         images = np.memmap(path, np.uint8, "r", offset, shape)
         rows = artifacts.read_table(folder / "rows.parquet")
-        return cls(images, rows, about["classes"], about["content_hash"])
+        decoding, copies = about.get("decoding", {}), about.get("copies", {})
+        return cls(images, rows, about["classes"], about["content_hash"], decoding, copies)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -77,27 +83,46 @@ def write_dataset(
     shape: Sequence[int],
     rows: pd.DataFrame,
     classes: Sequence[str],
+    decoding: Mapping[str, int] | None = None,
+    copies: Mapping[str, int] | None = None,
 ) -> None:
     """Stream `batches` (uint8, NCHW, in the order of `rows`) into a data set folder."""
     with artifacts.atomic(folder) as temporary:
-        temporary.mkdir()
-        pixels_hash = _stream_images(temporary / "images.safetensors", batches, len(rows), shape)
-        artifacts.write_table(temporary / "rows.parquet", rows)
-        artifacts.write_json(
-            temporary / "dataset.json",
-            images=len(rows),
-            shape=list(shape),
-            classes=list(classes),
-            splits={name: int((rows["split"] == name).sum()) for name in SPLITS},
-            content_hash=digest(
-                pixels_hash, list(shape), list(classes), rows[["label", "split"]].to_csv()
-            ),
-        )
+        pixels_hash = write_images(temporary, batches, len(rows), shape)
+        write_description(temporary, pixels_hash, shape, rows, classes, decoding, copies)
 
 
-def _stream_images(
-    path: Path, batches: Iterable[np.ndarray], count: int, shape: Sequence[int]
+def write_description(
+    folder: Path,
+    pixels_hash: str,
+    shape: Sequence[int],
+    rows: pd.DataFrame,
+    classes: Sequence[str],
+    decoding: Mapping[str, int] | None,
+    copies: Mapping[str, int] | None,
+) -> None:
+    """Complete a folder that `write_images` began."""
+    artifacts.write_table(folder / "rows.parquet", rows)
+    artifacts.write_json(
+        folder / "dataset.json",
+        images=len(rows),
+        shape=list(shape),
+        classes=list(classes),
+        splits={name: int((rows["split"] == name).sum()) for name in SPLITS},
+        decoding=dict(decoding or {}),
+        copies=dict(copies or {}),
+        content_hash=digest(
+            pixels_hash, list(shape), list(classes), rows[["label", "split"]].to_csv()
+        ),
+    )
+
+
+def write_images(
+    folder: Path, batches: Iterable[np.ndarray], count: int, shape: Sequence[int]
 ) -> str:
+    """Stream the pixels into `folder`, and return their hash."""
+    folder.mkdir(exist_ok=True)
+    path = folder / "images.safetensors"
     # The safetensors library writes only from memory, so its small header is made here.
     size = count * math.prod(shape)
     header = json.dumps(

@@ -1,99 +1,57 @@
 """The one way to decode, convert and resize an image, in the workflow and in a guard."""
 
 import io
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from trapvine.core.errors import TrapvineError
 
 MAX_PIXELS = 64_000_000
 # Pillow knows more formats, but hands some of them to outside programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "PPM", "BMP", "GIF", "TIFF")
-_READABLE = ".jpg .jpeg .jpe .jfif .png .webp .ppm .pgm .pbm .pnm .bmp .gif .tif .tiff"
-_UNREADABLE = ".heic .heif .avif .jp2 .jxl .dcm .tga"
-# Images in other formats count too, so that they are refused and not skipped as stray files.
-SUFFIXES = (*_READABLE.split(), *_UNREADABLE.split())
+DEFAULT_DECODING = {"bits": 16, "background": 255}
 
 Shape = tuple[int, int, int]
-Picture = Path | bytes | Image.Image | np.ndarray
+Picture = Path | str | bytes | Image.Image | np.ndarray
 """A file, its content, a PIL image, or a uint8 array (HW or HWC)."""
+Decoding = Mapping[str, int]
+"""`bits`: how many of a 16-bit file's bits are used. `background`: the grey under transparency."""
+
+# Pillow keeps only the high byte of 16-bit colour. Told the other byte order, it keeps the low one.
+_DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
+_OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if np.little_endian else "L"}
 
 
-def read_image(source: Picture, shape: Shape | None, name: str | None = None) -> np.ndarray:
-    """The image as uint8 CHW: upright, on white, and stretched to `shape` if there is one.
+def read_image(
+    source: Picture, shape: Shape | None, decoding: Decoding | None = None, name: str | None = None
+) -> np.ndarray:
+    """The image as uint8 CHW: upright, opaque, and stretched to `shape` if there is one.
 
-    Errors call it `name`, or by its path.
+    `decoding` is a data set's. Errors call the image `name`, or by its path.
     """
-    if shape and isinstance(source, np.ndarray) and source.dtype == np.uint8:
-        pixels = np.atleast_3d(source).transpose(2, 0, 1)
-        if pixels.shape == shape:
-            return pixels
-    with _opened(source, name) as image:
-        channels, height, width = shape or _own_shape(image)
-        deep = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
-        # Pillow copies an image even where a step changes nothing, which small ones feel.
-        image.load()
-        if image.getexif():
-            image = ImageOps.exif_transpose(image)
-        if deep:  # Pillow's own conversion clips at 255, where it should scale
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        elif image.mode in ("I", "F"):
-            raise ValueError("its pixels are not unsigned integers of 8 or 16 bits")
-        if image.has_transparency_data:
-            white = Image.new("RGBA", image.size, "white")
-            image = Image.alpha_composite(white, image.convert("RGBA"))
-        if image.mode != (mode := "L" if channels == 1 else "RGB"):
-            image = image.convert(mode)
-        if image.size != (width, height):
-            image = image.resize((width, height), Image.Resampling.BILINEAR)
-        return (
-            np.frombuffer(image.tobytes(), np.uint8).reshape(height, width, -1).transpose(2, 0, 1)
-        )
+    return convert(decode(source, name), shape, decoding)
 
 
-def through_jpeg(image: np.ndarray, quality: int) -> np.ndarray:
-    """A uint8 image (CHW) after saving and loading."""
-    file = io.BytesIO()
-    with _opened(image.transpose(1, 2, 0), None) as picture:
-        picture.save(file, "JPEG", quality=quality)
-    return np.atleast_3d(np.asarray(Image.open(file))).transpose(2, 0, 1)
-
-
-def natural_shape(source: Picture, name: str | None = None) -> Shape:
-    """The shape at which `read_image` would lose nothing, read from the header alone."""
-    with _opened(source, name) as image:
-        return _own_shape(image)
-
-
-def _own_shape(image: Image.Image) -> Shape:
-    width, height = image.size
-    # Asking a PNG for EXIF that its header lacks would decode all of it.
-    if "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
-        width, height = height, width
-    if image.mode == "P":
-        palette = image.getpalette() or []
-        grey = palette[0::3] == palette[1::3] == palette[2::3]
-    else:
-        grey = Image.getmodebase(image.mode) == "L"
-    return 1 if grey else 3, height, width
-
-
-@contextmanager
-def _opened(source: Picture, name: str | None) -> Iterator[Image.Image]:
-    name = name or (str(source) if isinstance(source, Path) else "the image")
+def decode(source: Picture, name: str | None = None) -> np.ndarray:
+    """The upright pixels as stored: HWC, uint8 or uint16, grey or RGB, and perhaps with alpha."""
+    name = name or (str(source) if isinstance(source, Path | str) else "the image")
     try:
         if isinstance(source, np.ndarray):
-            source = Image.fromarray(source[..., 0] if source.shape[2:] == (1,) else source)
+            _check_size(*source.shape[:2])
+            return np.atleast_3d(source)
         if isinstance(source, Image.Image):
-            yield _within_limit(source)
-        else:
-            file = io.BytesIO(source) if isinstance(source, bytes) else source
-            with Image.open(file, formats=FORMATS) as image:
-                yield _within_limit(image)
+            # Pillow misreads some files by itself, so one that is still open is read here.
+            file = getattr(source, "fp", None) if getattr(source, "tile", None) else None
+            if file and source.format in ("PNG", "TIFF") and not source.tell():
+                return _decode_file(file)
+            return _pixels(source)
+        with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:  # noqa: PTH123
+            return _decode_file(file)
     except UnidentifiedImageError as error:
         raise TrapvineError(
             f"Cannot read {name}: it is corrupt, or not one of {', '.join(FORMATS)}. "
@@ -103,9 +61,113 @@ def _opened(source: Picture, name: str | None) -> Iterator[Image.Image]:
         raise TrapvineError(f"Cannot read {name}: {error}. Replace or remove it.") from error
 
 
-def _within_limit(image: Image.Image) -> Image.Image:
-    if not 0 < image.width * image.height <= MAX_PIXELS:
-        raise ValueError(
-            f"it has {image.width} x {image.height} pixels, and the limit is {MAX_PIXELS:,}"
-        )
+def convert(pixels: np.ndarray, shape: Shape | None, decoding: Decoding | None) -> np.ndarray:
+    """What `decode` gave, as uint8 CHW."""
+    if needs_decoding(pixels):
+        pixels = _opaque_bytes(pixels, DEFAULT_DECODING | dict(decoding or {}))
+    if shape and shape != (pixels.shape[2], *pixels.shape[:2]):
+        image = _as_pillow(pixels)
+        if shape[0] != pixels.shape[2]:
+            image = image.convert("L" if shape[0] == 1 else "RGB")
+        image = image.resize((shape[2], shape[1]), Image.Resampling.BILINEAR)
+        pixels = np.atleast_3d(np.asarray(image))
+    return pixels.transpose(2, 0, 1)
+
+
+def needs_decoding(pixels: np.ndarray) -> bool:
+    """Whether these pixels have 16 bits or transparency, so that a `Decoding` applies to them."""
+    return pixels.itemsize > 1 or has_alpha(pixels)
+
+
+def has_alpha(pixels: np.ndarray) -> bool:
+    return pixels.shape[2] in (2, 4)
+
+
+def is_image(file: Path) -> bool:
+    """Whether the file starts as an image does, whatever its name."""
+    if not file.is_file():
+        return False
+    try:
+        Image.open(file, formats=FORMATS).close()
+    except UnidentifiedImageError:
+        return False
+    except Exception:  # it may be one, and reading it will say what is wrong
+        return True
+    return True
+
+
+def through_jpeg(image: np.ndarray, quality: int) -> np.ndarray:
+    """A uint8 image (CHW) after saving and loading."""
+    file = io.BytesIO()
+    _as_pillow(image.transpose(1, 2, 0)).save(file, "JPEG", quality=quality)
+    return read_image(file.getvalue(), None)
+
+
+def _decode_file(file: IO[bytes]) -> np.ndarray:
+    # Given a path, Pillow maps some TIFF files into memory and then turns them wrongly.
+    def opened() -> ImageFile.ImageFile:
+        return Image.open(file, formats=FORMATS)
+
+    image = opened()
+    raw_mode = _raw_mode(image.tile[0]) if image.tile else ""
+    if raw_mode == "LA;16B":  # its four bytes are read as four channels
+        return _pixels(_with_raw_mode(image, "RGBA")).view(">u2").astype(np.uint16)
+    if deep := _DEEP_COLOUR.fullmatch(raw_mode):
+        high = _pixels(image).astype(np.uint16)
+        return high << 8 | _pixels(_with_raw_mode(opened(), deep[1] + _OTHER_BYTE_ORDER[deep[2]]))
+    return _pixels(image)
+
+
+def _raw_mode(tile: Any) -> str:
+    return str(tile.args[0] if isinstance(tile.args, tuple) else tile.args)
+
+
+def _with_raw_mode(image: ImageFile.ImageFile, mode: str) -> Image.Image:
+    image.tile = [
+        tile._replace(args=(mode, *tile.args[1:]) if isinstance(tile.args, tuple) else mode)
+        for tile in image.tile
+    ]
     return image
+
+
+def _pixels(image: Image.Image) -> np.ndarray:
+    _check_size(image.height, image.width)
+    deep = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
+    image.load()
+    if image.getexif():
+        image = ImageOps.exif_transpose(image)
+    if deep:
+        return np.asarray(image).astype(np.uint16)[..., None]
+    if image.mode in ("I", "F"):
+        raise ValueError("its pixels are not unsigned integers of 8 or 16 bits")
+    if image.mode == "P":
+        palette = image.getpalette() or []
+        grey = palette[0::3] == palette[1::3] == palette[2::3]
+    else:
+        grey = Image.getmodebase(image.mode) == "L"
+    mode = ("L" if grey else "RGB") + ("A" if image.has_transparency_data else "")
+    if image.mode != mode:
+        image = image.convert(mode)
+    return np.frombuffer(image.tobytes(), np.uint8).reshape(image.height, image.width, -1)
+
+
+def _opaque_bytes(pixels: np.ndarray, decoding: Decoding) -> np.ndarray:
+    colour = pixels[..., :-1] if has_alpha(pixels) else pixels
+    if pixels.itemsize > 1:
+        colour = np.minimum(colour >> (decoding["bits"] - 8), 255).astype(np.uint8)
+    if not has_alpha(pixels):
+        return colour
+    alpha = pixels[..., -1:]
+    if alpha.max() > 255:  # a 16-bit file that holds 0 to 255 does so in every channel
+        alpha = alpha >> 8
+    alpha = alpha.astype(np.uint16)
+    return ((colour * alpha + decoding["background"] * (255 - alpha) + 127) // 255).astype(np.uint8)
+
+
+def _as_pillow(pixels: np.ndarray) -> Image.Image:
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+
+
+def _check_size(height: int, width: int) -> None:
+    if not 0 < width * height <= MAX_PIXELS:
+        raise ValueError(f"it has {width} x {height} pixels, and the limit is {MAX_PIXELS:,}")

@@ -5,13 +5,14 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from trapvine.core.errors import TrapvineError
-from trapvine.data.images import Picture
+from trapvine.data.images import Decoding, Picture
 
 MAX_IMAGES = 2_000_000
 
@@ -23,15 +24,38 @@ class Part:
     origin: Path
     split: str
     labels: np.ndarray
-    """Class numbers or class names."""
+    """Class numbers or class names, and None for an image without a label."""
     pictures: Callable[[np.ndarray], Iterable[Picture]]
     """Reads the images at rising positions, one at a time."""
     names: Sequence[str] | None = None
     groups: np.ndarray | None = None
     classes: list[str] | None = None
     """The names of the class numbers, if the source has them."""
-    uniform: bool = False
-    """Whether all images are known to have one shape."""
+    files: Sequence[str] | None = None
+    """Each image's path, unless they lie in a container."""
+    decoding: Decoding | None = None
+    """How the images were decoded, if trapvine prepared them."""
+    unlisted: bool = False
+    """Whether these images merely lie among the data, and the layout gives them no label."""
+    objection: str | None = None
+    """Why the source cannot be trained on, although it can be audited."""
+
+    def divide(self, splits: np.ndarray | None) -> list["Part"]:
+        """One part for each split, given the split of each image."""
+        if splits is None:
+            return [self]
+        return [self._subset(np.flatnonzero(splits == name), name) for name in pd.unique(splits)]
+
+    def _subset(self, rows: np.ndarray, split: str) -> "Part":
+        return replace(
+            self,
+            split=split,
+            labels=self.labels[rows],
+            pictures=lambda positions: self.pictures(rows[positions]),
+            names=self.names and [self.names[row] for row in rows],
+            files=self.files and [self.files[row] for row in rows],
+            groups=None if self.groups is None else self.groups[rows],
+        )
 
 
 @dataclass(frozen=True)

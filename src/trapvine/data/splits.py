@@ -30,6 +30,8 @@ def apply_limit(rows: pd.DataFrame, limit: int | None, seed: int) -> pd.DataFram
 def assign_splits(rows: pd.DataFrame, source: DataSource, seed: int) -> pd.Series:
     """The split of each row. Those that the source gives are kept as they are."""
     splits = rows["source_split"].copy()
+    if not (splits == "test").any():  # a validation split is what its makers test on
+        splits[splits == "calibration"] = "test"
     training = int((splits == "train").sum())
     counts = {"test": round(source.test * training)}
     if source.calibration is None:

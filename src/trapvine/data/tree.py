@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from trapvine.core.errors import TrapvineError
-from trapvine.data.images import SUFFIXES
+from trapvine.data.files import IMAGE_SUFFIXES, has_image_suffix, walk
+from trapvine.data.images import is_image
 from trapvine.data.source import Part, check_count, reading, some
 
 SPLIT_NAMES = {
@@ -50,7 +51,7 @@ class Tree:
                 self.folders.append(prefix + name)
                 self._add(f"{prefix}{name}/")
             else:
-                kind = self.images if name.lower().endswith(SUFFIXES) else self.others
+                kind = self.images if name.lower().endswith(IMAGE_SUFFIXES) else self.others
                 kind.append(prefix + name)
         check_count(self.root, len(self.images))
 
@@ -76,12 +77,15 @@ class Tree:
         self, split: str, files: Sequence[str], labels: Sequence, groups: Sequence | None = None
     ) -> Part:
         """The part that these image files make up."""
+        prefix = f"{self.root}/"
+        paths = [path if path[0] == "/" else prefix + path for path in files]
         return Part(
             self.root,
             split,
             np.array(labels, object),
-            lambda positions: (self.root / files[position] for position in positions),
+            lambda positions: (paths[position] for position in positions),
             names=[as_text(path) for path in files],
+            files=paths,
             groups=None if groups is None else np.array(groups, object),
         )
 
@@ -89,6 +93,20 @@ class Tree:
         if files:
             names = some(map(as_text, files))
             log.warning("Left out the files in %s that %s: %s", self.root, reason, names)
+
+
+def image_files(folder: Path) -> list[Path]:
+    """Every image below `folder`, by its suffix or by its content. Hidden ones count too."""
+    images, others = [], []
+    for path, is_folder, hidden in sorted(walk(folder)):
+        if is_folder:
+            continue
+        if (has_image_suffix(path) and not hidden) or is_image(folder / path):
+            images.append(folder / path)
+        elif not hidden:
+            others.append(path)
+    Tree(folder).report_unused(others, "are not images")
+    return images
 
 
 def _entries(folder: Path) -> list[tuple[str, bool]]:

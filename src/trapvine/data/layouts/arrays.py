@@ -23,7 +23,7 @@ _IDX_UINT8 = b"\0\0\x08"
 def in_memory(origin: Path, split: str, images: np.ndarray, labels: np.ndarray) -> Part:
     """A part from an NHW or NHWC array."""
     _check_shape(origin, images.shape, labels)
-    return Part(origin, split, labels, lambda rows: (images[row] for row in rows), uniform=True)
+    return Part(origin, split, labels, lambda rows: (images[row] for row in rows))
 
 
 def read_npz(path: Path, split: str, columns: Columns) -> Part:
@@ -45,7 +45,7 @@ def read_npz(path: Path, split: str, columns: Columns) -> Part:
             else:
                 yield from _stream(stream, shape, rows)
 
-    return Part(path, split, labels, pictures, groups=groups, uniform=True)
+    return Part(path, split, labels, pictures, groups=groups)
 
 
 def _one_per_image(
@@ -86,7 +86,7 @@ def read_idx(path: Path, split: str) -> Part:
         with _open_idx(path) as (stream, _):
             yield from _stream(stream, shape, rows)
 
-    return Part(path, split, labels, pictures, uniform=True)
+    return Part(path, split, labels, pictures)
 
 
 @contextmanager

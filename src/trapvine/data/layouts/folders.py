@@ -1,5 +1,7 @@
 """A folder of images for each class, with or without a folder for each split above them."""
 
+from dataclasses import replace
+
 from trapvine.core.errors import TrapvineError
 from trapvine.data.source import Part, some
 from trapvine.data.tree import SPLIT_NAMES, Tree, as_text, split_of
@@ -37,6 +39,10 @@ def _read_classes(tree: Tree, prefix: str, split: str) -> Part:
         return as_text(path.removeprefix(prefix).partition("/")[0])
 
     folder, files = tree.root / prefix, inside(tree.images)
+    if all("/" not in path.removeprefix(prefix) for path in files):
+        objection = f"Images in {folder} have no class. Move each into its class's folder."
+        part = tree.part(split, files, [None] * len(files))
+        return replace(part, objection=objection if split == "train" else None)
     if loose := [as_text(path) for path in files if "/" not in path.removeprefix(prefix)]:
         raise TrapvineError(
             f"Images in {folder} have no class: {some(loose)}. Move each into its class's folder "

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from trapvine.core.errors import TrapvineError
-from trapvine.data import images
+from trapvine.data.files import IMAGE_SUFFIXES
 from trapvine.data.source import Columns, Part, reading, some
 from trapvine.data.tree import SPLIT_NAMES, Tree, as_text, file_name
 
@@ -33,7 +33,7 @@ def find_csvs(tree: Tree, columns: Columns) -> list[str]:
             text = file.read(_PREVIEW_BYTES).decode("utf-8-sig", errors="replace")
         return (
             path.stem.lower() in _USUAL_STEMS
-            or any(suffix in text.lower() for suffix in images.SUFFIXES)
+            or any(suffix in text.lower() for suffix in IMAGE_SUFFIXES)
             or _find_header(text, columns) is not None
         )
 
@@ -60,6 +60,8 @@ def read_csvs(tree: Tree, splits: dict[Path, str], columns: Columns) -> list[Par
                 raise TrapvineError(f"{where} lists {file} a second time. Remove one of the two.")
             seen.add(file)
             listed[split].append((file, row["label"], row.get("group")))
+        if not listed:
+            raise TrapvineError(f"{path} has a header and no rows. Complete or remove it.")
         for split, entries in listed.items():
             files, labels, groups = zip(*entries, strict=True)
             known = [group or None for group in groups] if groups[0] is not None else None
@@ -104,7 +106,7 @@ def _find_header(text: str, columns: Columns) -> tuple[str, int, int, dict[str, 
     lines = text[:_PREVIEW_BYTES].splitlines()[:_HEADER_WITHIN_LINES]
     for (number, line), delimiter in itertools.product(enumerate(lines, 1), ",;\t|"):
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-        if number == 1 and len(cells) == 2 and cells[0].lower().endswith(images.SUFFIXES):
+        if number == 1 and len(cells) == 2 and cells[0].lower().endswith(IMAGE_SUFFIXES):
             return delimiter, 0, 2, {"file": 0, "label": 1}
         keys = [_key(cell) for cell in cells]
         places = {}
@@ -157,4 +159,4 @@ class _Finder:
 
 
 def _stem(name: str) -> str:
-    return name.rpartition(".")[0] if name.lower().endswith(images.SUFFIXES) else name
+    return name.rpartition(".")[0] if name.lower().endswith(IMAGE_SUFFIXES) else name

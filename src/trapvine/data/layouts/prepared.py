@@ -21,7 +21,7 @@ def read_prepared(folder: Path) -> list[Part]:
             names=data.rows["name"].iloc[own].tolist(),
             groups=data.groups[own],
             classes=data.classes,
-            uniform=True,
+            decoding=data.decoding,
         )
 
     return [part(split) for split in SPLITS if len(data.split(split))]
