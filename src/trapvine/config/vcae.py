@@ -1,11 +1,14 @@
 """Settings of the vine copula autoencoder study."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
 from trapvine.config.base import Choices, Count, Index, Name, Settings
 from trapvine.config.training import Training
+
+AutoencoderArchitecture = Literal["linear", "mlp", "conv"]
+AUTOENCODERS: tuple[str, ...] = get_args(AutoencoderArchitecture)
 
 MAX_LATENT = 32
 # About 20 minutes on one core for a TLL vine.
@@ -22,7 +25,7 @@ def grid_objection(points: int, dimensions: int) -> str | None:
 
 
 class AutoencoderRecipe(Training):
-    architecture: Literal["linear", "mlp", "conv"] = "linear"
+    architecture: AutoencoderArchitecture = "linear"
     """`linear` is the paper's; `mlp` adds ReLUs between its layers."""
     hidden: Count = 64
     """Width of the hidden layer; for `conv`, the channels of the widest one."""

@@ -6,16 +6,13 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from trapvine.config.architectures import parse_architecture
 from trapvine.config.classifier import Trap, Trapdoor
 from trapvine.core import artifacts
-from trapvine.core.plugins import resolve
-from trapvine.models.networks import small_network, smooth_network, wide_resnet
-from trapvine.models.pretrained import ZooNetwork
+from trapvine.models.builders import BUILDERS, Request
 from trapvine.models.trap import TrapRing
 from trapvine.models.trapdoors import Trapdoors
 from trapvine.models.weights import load_weights, save_weights
-
-_COMPACT = {"small": small_network, "smooth": smooth_network}
 
 
 class Classifier(nn.Module):
@@ -42,21 +39,14 @@ class Classifier(nn.Module):
         # It moves with the weights, and is far quicker to find than one of them.
         self.register_buffer("_anchor", torch.empty(0), persistent=False)
         self.outputs = len(classes) + bool(trap)
-        self.network = self._build(pretrained)
-        self.built_in = architecture in _COMPACT or architecture.startswith("wrn-")
+        family, fields = parse_architecture(architecture)
+        self.built_in = family.built_in
+        self.network = BUILDERS[family.name](
+            Request(shape[0], self.outputs, width, pretrained), *fields
+        )
         if self.built_in:
             # Faster, but other people's networks may call `view`, which needs the plain layout.
             self.network.to(memory_format=torch.channels_last)
-
-    def _build(self, pretrained: bool) -> nn.Module:
-        if self.architecture in _COMPACT:
-            return _COMPACT[self.architecture](self.shape[0], self.outputs, self.width)
-        if ":" in self.architecture:
-            return resolve(self.architecture)(self.outputs)
-        if "/" in self.architecture:
-            return ZooNetwork(self.architecture, self.outputs, pretrained)
-        _, depth, width = self.architecture.split("-")
-        return wide_resnet(self.shape[0], self.outputs, int(depth), int(width))
 
     @property
     def device(self) -> torch.device:
