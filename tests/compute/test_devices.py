@@ -93,6 +93,7 @@ def test_jobs_spread_over_the_gpus(monkeypatch, tmp_path):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
     monkeypatch.setattr(torch.cuda, "set_device", current.append)
+    monkeypatch.setattr(device, "_run_kernels", lambda _: None)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
     chosen = [device.choose_device("auto") for _ in range(5)]
     assert [each.index for each in chosen] == [0, 1, 2, 0, 1]
@@ -104,12 +105,12 @@ def test_a_killed_job_frees_its_gpu(tmp_path):
         "import sys, pathlib; from unittest.mock import MagicMock\n"
         "sys.modules['torch'] = MagicMock()  # slow to import\n"
         "from trapvine.compute.device import claim_gpu\n"
-        "print(claim_gpu(2, pathlib.Path()), flush=True); input()"
+        "print(claim_gpu([0, 1], pathlib.Path()), flush=True); input()"
     )
-    assert device.claim_gpu(2, tmp_path) == 0
+    assert device.claim_gpu([0, 1], tmp_path) == 0
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", claim], cwd=tmp_path, **pipes) as other:
         assert other.stdout.readline() == b"1\n"
-        assert device.claim_gpu(2, tmp_path) == 0
+        assert device.claim_gpu([0, 1], tmp_path) == 0
         other.kill()
-    assert [device.claim_gpu(2, tmp_path) for _ in range(3)] == [1, 1, 0]
+    assert [device.claim_gpu([0, 1], tmp_path) for _ in range(3)] == [1, 1, 0]

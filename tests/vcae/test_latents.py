@@ -8,7 +8,6 @@ from trapvine import TrapvineError
 from trapvine.config.vcae import AutoencoderRecipe
 from trapvine.vcae.autoencoder import Autoencoder, train_autoencoder
 from trapvine.vcae.latents import encode_conditions
-from trapvine.vcae.linear_gradient import fill_gradients
 from trapvine.vcae.measures import measure
 from trapvine.vcae.vine import LatentDensity
 
@@ -72,15 +71,3 @@ def test_an_autoencoder_beats_the_mean_image_and_reloads(digits, architecture, t
 def test_a_linear_autoencoder_that_diverges_is_an_error(digits):
     with pytest.raises(TrapvineError, match="Lower learning_rate"):
         train_autoencoder(digits.images, AutoencoderRecipe(epochs=3, learning_rate=2000), 0)
-
-
-@pytest.mark.parametrize("block", [1, 4, 6])
-def test_the_linear_autoencoders_gradient_is_autograds(block):
-    torch.manual_seed(0)
-    model, images = Autoencoder("linear", (2, 5, 4), 7, 3), torch.rand(6, 2, 5, 4)
-    loss = (model(images) - images).square().mean()
-    expected = torch.autograd.grad(loss, [*model.parameters()])
-    fill_gradients([*model.parameters()], images.split(block))
-    for parameter, gradient in zip(model.parameters(), expected, strict=True):
-        # The fused optimiser walks raw memory.
-        torch.testing.assert_close(parameter.grad, gradient, check_stride=True)

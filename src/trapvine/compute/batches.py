@@ -1,6 +1,8 @@
 """Get images to a device, and work through them a batch at a time."""
 
+import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,19 +13,35 @@ from trapvine.core.progress import log
 
 # Larger training splits stay on disk, and are read a batch at a time.
 RESIDENT_BYTES = 2**31
+_VALUES_PER_BATCH = 2**20
+
+
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copy from the CPU without waiting for the work that is queued on `device`."""
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 def pixel_source(
     images: np.ndarray, rows: np.ndarray, device: torch.device
 ) -> Callable[[Tensor], Tensor]:
-    """A function from positions in `rows` to float images on `device`."""
+    """A function from positions in `rows`, on the CPU, to float images on `device`."""
     if device.type != "cpu" and len(rows) * images[0].size <= RESIDENT_BYTES:
         resident = torch.from_numpy(images[rows]).to(device)
-        return lambda positions: resident[positions] / 255
+        return lambda positions: resident[to_device(positions, device)] / 255
     images = np.asarray(images)  # a memory map's own indexing is slower
     return lambda positions: (
-        torch.from_numpy(images[rows[positions.cpu().numpy()]]).to(device).float().div_(255)
+        to_device(torch.from_numpy(images[rows[positions.numpy()]]), device).float().div_(255)
     )
+
+
+def map_batches(function: Callable[[Any], Any], inputs: Any, batch_size: int = 0) -> Tensor:
+    """`in_batches` for one array or tensor in and one out. A batch is about a million values."""
+    size = batch_size or max(1, _VALUES_PER_BATCH // math.prod(inputs.shape[1:]))
+
+    def work(part: slice) -> dict[str, Tensor]:
+        return {"outputs": torch.as_tensor(function(inputs[part]))}
+
+    return in_batches(work, len(inputs), size)["outputs"]
 
 
 def in_batches(

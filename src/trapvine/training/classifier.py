@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from trapvine.compute.batches import pixel_source
+from trapvine.compute.batches import pixel_source, to_device
 from trapvine.compute.checkpoints import Checkpoint
 from trapvine.compute.device import repays_compiling
 from trapvine.compute.precision import has_bfloat16
 from trapvine.config.classifier import ClassifierRecipe
 from trapvine.core.errors import TrapvineError
+from trapvine.core.progress import log
 from trapvine.models.classifier import Classifier
 from trapvine.models.networks import Standardise, Whiten
 from trapvine.models.pretrained import ZooNetwork, fill, read_weights
@@ -40,27 +41,35 @@ def train_classifier(
     if len(classes) < 2:
         raise TrapvineError(f"A classifier needs two classes, but the data has only {classes[0]}.")
     rows = np.arange(len(images)) if rows is None else rows
+    epochs = epochs_for(recipe, len(rows))
+    if epochs and len(empty := np.setdiff1d(range(len(classes)), labels[rows])):
+        raise TrapvineError(
+            f"No training image is left in the class {', '.join(classes[at] for at in empty[:5])}"
+            f"{' and others' * (len(empty) > 5)}, so a classifier could never predict it. If an "
+            "audit cleaned the data, it removed them all: see its report. Add images of that "
+            "class, or leave the class out of the data."
+        )
     sample_size = max(2, _PIXELS_FOR_NORMALISATION // images[0].size)
     sample = np.random.default_rng(seed).permutation(rows)[:sample_size]
     model = _initial_model(torch.from_numpy(images[sample]) / 255, classes, recipe, seed).to(device)
     pixels = pixel_source(images, rows, model.device)
-    all_targets = torch.as_tensor(labels[rows], dtype=torch.long, device=device)
+    all_targets = torch.as_tensor(labels[rows], dtype=torch.long)
 
-    epochs = epochs_for(recipe, len(rows))
     repaid = model.built_in and repays_compiling(model.device, epochs * len(rows))
     compiled = repaid if recipe.compile == "auto" else recipe.compile
     forward = torch.compile(model.network) if compiled else model
-    halved = recipe.precision == "bfloat16" or (
+    low_precision = recipe.precision == "bfloat16" or (
         recipe.precision == "auto" and model.built_in and has_bfloat16(model.device)
     )
     criterion = partial(cross_entropy, label_smoothing=recipe.smoothing)
 
     def logits_of(batch: Tensor) -> Tensor:
-        with torch.autocast(model.device.type, torch.bfloat16, enabled=halved):
+        with torch.autocast(model.device.type, torch.bfloat16, enabled=low_precision):
             return forward(batch).float()
 
     def batch_loss(positions: Tensor) -> Tensor:
-        batch, labels = augment(pixels(positions), recipe), all_targets[positions]
+        batch = augment(pixels(positions), recipe)
+        labels = to_device(all_targets[positions], model.device)
         targets = labels.clone()
         # The batch is already shuffled, so its two ends are random parts of it.
         if recipe.robust:
@@ -83,9 +92,20 @@ def train_classifier(
             loss = loss + criterion(logits[marked, :-1], labels[marked], reduction="sum")
         return loss / len(batch)
 
-    if epochs:
-        settings = recipe.model_copy(update={"epochs": epochs})
-        train(model, batch_loss, len(rows), settings, seed, checkpoint)
+    try:
+        if epochs:
+            settings = recipe.model_copy(update={"epochs": epochs})
+            train(model, batch_loss, len(rows), settings, seed, checkpoint)
+    except Exception as error:
+        # The backward pass and new shapes are compiled late, and fail with errors of any class.
+        # An error that is not the compiler's comes back in the second run.
+        if not compiled or isinstance(error, TrapvineError):
+            raise
+        log.warning(
+            "Training without torch.compile, which failed: %s", str(error).partition("\n")[0]
+        )
+        eager = recipe.model_copy(update={"compile": False})
+        return train_classifier(images, labels, classes, eager, seed, device, checkpoint, rows)
     return model.eval().requires_grad_(False)
 
 

@@ -7,20 +7,21 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from trapvine.compute.checkpoints import Checkpoint
 from trapvine.config.training import Training
 from trapvine.core.errors import TrapvineError
 from trapvine.core.progress import progress
 from trapvine.core.seeds import derive_seed
-from trapvine.training.optimisers import AdamW, Muon
+from trapvine.training.muon import Muon
 
 WARM_UP_SHARE = 0.05
 # Reading a loss makes a GPU wait, so losses are checked only this often.
 _STEPS_BETWEEN_CHECKS = 50
-_OPTIMIZERS = {"adamw": AdamW, "muon": Muon}
+_OPTIMIZERS = {"adamw": torch.optim.AdamW, "muon": Muon}
 
-BatchLoss = Callable[[Tensor], Tensor | None]
+BatchLoss = Callable[[Tensor], Tensor]
 
 
 def train(
@@ -31,15 +32,16 @@ def train(
     seed: int,
     checkpoint: Checkpoint | None = None,
 ) -> None:
-    """Minimise `batch_loss`, which is given a batch of positions below `count`.
+    """Minimise `batch_loss`, which is given a batch of positions below `count`, on the CPU.
 
     The result depends on `seed` alone, however often the run was stopped and resumed.
-    `batch_loss` may draw from torch's global generators, and may fill in the gradients itself
-    and return None. The model is left in eval mode.
+    `batch_loss` may draw from torch's global generators. The model is left in eval mode.
     """
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     device = parameters[0].device
-    optimizer = _OPTIMIZERS[settings.optimizer](parameters, settings.weight_decay)
+    optimizer = _OPTIMIZERS[settings.optimizer](
+        parameters, weight_decay=settings.weight_decay, fused=True
+    )
     steps_per_epoch = math.ceil(count / settings.batch_size)
     total = settings.epochs * steps_per_epoch
     saved = checkpoint.load() if checkpoint else {}
@@ -47,9 +49,13 @@ def train(
     loss_sum = torch.zeros((), device=device)
 
     def require_finite() -> None:
-        # A finite loss can have a gradient that is not, and a closed-form gradient has no loss.
-        watched = [loss_sum, *parameters, *(state["exp_avg_sq"] for state in optimizer.state)]
-        if not torch.stack([each.sum() for each in watched]).isfinite().all():
+        # A finite loss can have a gradient that is not.
+        moments = [moment for state in optimizer.state.values() for moment in state.values()]
+        if (
+            not torch.stack([each.sum() for each in (loss_sum, *parameters, *moments)])
+            .isfinite()
+            .all()
+        ):
             raise TrapvineError(
                 f"The training loss stopped being finite by step {step + 1} of {total}. "
                 f"Lower learning_rate (now {settings.learning_rate:g})."
@@ -65,13 +71,11 @@ def train(
         if batch == 0 or step == start:
             order = np.random.default_rng(derive_seed(seed, "epoch", epoch)).permutation(count)
             # Even batches: a last one of a single image would break batch norm.
-            batches = torch.from_numpy(order).to(device).tensor_split(steps_per_epoch)
+            batches = torch.from_numpy(order).tensor_split(steps_per_epoch)
         _seed_generators(derive_seed(seed, "step", step), device)
+        optimizer.param_groups[0]["lr"] = _learning_rate(settings, (step + 0.5) / total)
         try:
-            if (loss := batch_loss(batches[batch])) is not None:
-                loss.backward()
-                loss_sum += loss.detach()
-            optimizer.step(_learning_rate(settings, (step + 0.5) / total))
+            loss_sum += take_step(batch_loss, batches[batch], optimizer)
         except torch.OutOfMemoryError:
             # A smaller batch would train another model, so that choice is the user's.
             raise TrapvineError(
@@ -82,6 +86,15 @@ def train(
         if checkpoint:
             checkpoint.offer(state)
     model.eval()
+
+
+def take_step(batch_loss: BatchLoss, positions: Tensor, optimizer: Optimizer) -> Tensor:
+    """Nothing in a step may wait for the device: the next one is queued while this one runs."""
+    loss = batch_loss(positions)
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    return loss.detach()
 
 
 def _seed_generators(seed: int, device: torch.device) -> None:
@@ -97,14 +110,14 @@ def _learning_rate(settings: Training, done: float) -> float:
     return settings.learning_rate * min(done / WARM_UP_SHARE, (1 + math.cos(math.pi * done)) / 2)
 
 
-def _snapshot(model: nn.Module, optimizer: AdamW, step: int) -> dict[str, Any]:
+def _snapshot(model: nn.Module, optimizer: Optimizer, step: int) -> dict[str, Any]:
     state = {f"model/{name}": value.cpu() for name, value in model.state_dict().items()}
-    for number, moments in enumerate(optimizer.state):
+    for number, moments in optimizer.state_dict()["state"].items():
         state |= {f"{number}/{name}": value.cpu() for name, value in moments.items()}
     return {**state, "loop/step": np.array(step)}
 
 
-def _restore(model: nn.Module, optimizer: AdamW, saved: Mapping[str, np.ndarray]) -> int:
+def _restore(model: nn.Module, optimizer: Optimizer, saved: Mapping[str, np.ndarray]) -> int:
     groups: dict[str, dict[str, Tensor]] = {}
     for key, value in saved.items():
         group, name = key.split("/")
@@ -112,6 +125,12 @@ def _restore(model: nn.Module, optimizer: AdamW, saved: Mapping[str, np.ndarray]
     model.load_state_dict(groups.pop("model"))
     step = int(groups.pop("loop")["step"])
     for number, moments in groups.items():
-        for name, moment in moments.items():
-            optimizer.state[int(number)][name].copy_(moment)
+        parameter = optimizer.param_groups[0]["params"][int(number)]
+        # The fused kernel walks raw memory, so a moment needs its parameter's layout.
+        optimizer.state[parameter] = {
+            name: moment.to(parameter.device)
+            if name == "step"
+            else torch.empty_like(parameter).copy_(moment)
+            for name, moment in moments.items()
+        }
     return step

@@ -13,10 +13,8 @@ from trapvine.config.vcae import AutoencoderRecipe
 from trapvine.core import artifacts
 from trapvine.models.weights import load_weights, save_weights
 from trapvine.training.loop import train
-from trapvine.vcae.linear_gradient import fill_gradients
 
 Shape = tuple[int, int, int]
-_CACHED_VALUES = 2**17
 
 
 class Autoencoder(nn.Module):
@@ -104,13 +102,8 @@ def train_autoencoder(
     )
     model.to(device)
     pixels = pixel_source(images, rows, torch.device(device))
-    parameters, on_cpu = [*model.parameters()], torch.device(device).type == "cpu"
-    block = math.ceil(_CACHED_VALUES / images[0].size) if on_cpu else recipe.batch_size
 
-    def batch_loss(positions: Tensor) -> Tensor | None:
-        if recipe.architecture == "linear":
-            fill_gradients(parameters, map(pixels, positions.split(block)))
-            return None
+    def batch_loss(positions: Tensor) -> Tensor:
         batch = pixels(positions)
         return nn.functional.mse_loss(model(batch), batch)
 

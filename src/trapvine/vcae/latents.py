@@ -1,12 +1,13 @@
 """Encode the same training images under every condition, and decode samples from their vines."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import torch
 from torch import nn
 
 from trapvine.backdoors.plant import Backdoor
+from trapvine.compute.batches import map_batches
 from trapvine.data.dataset import Dataset
 from trapvine.vcae.autoencoder import Autoencoder
 from trapvine.vcae.conditions import CONDITIONS
@@ -30,9 +31,8 @@ def encode_conditions(
     rows = np.sort(shuffled.groupby("label").head(per_class).index)
 
     def encode(name: str, data: Dataset) -> np.ndarray:
-        return np.concatenate(
-            [_run(models[name].encoder, data.floats(part)) for part in _batches(rows)]
-        )
+        encoder = models[name].encoder
+        return map_batches(lambda part: _run(encoder, data.floats(part)), rows, _BATCH).numpy()
 
     def with_intercept(latents: np.ndarray) -> np.ndarray:
         return np.column_stack([latents, np.ones(len(latents))])
@@ -55,18 +55,21 @@ def decode_samples(
 ) -> Arrays:
     """Algorithm 1's generated images, each class's mean output, and how bright the trigger is."""
 
-    def decoded(latents: np.ndarray) -> Iterator[np.ndarray]:
-        return (_run(model.decoder, batch) for batch in _batches(latents))
-
     def in_window(images: np.ndarray) -> np.ndarray:
         return images[(..., *backdoor.window)].mean((1, 2, 3))
 
+    def mean_decoded(latents: np.ndarray) -> np.ndarray:
+        # One sum for each batch, so that a class's images are never all held at once.
+        sums = map_batches(lambda part: _run(model.decoder, part).sum(0)[None], latents, _BATCH)
+        return sums.numpy().sum(0) / len(latents)
+
     drawn = density.sample(_SAMPLES, seed)
-    brightness = np.concatenate([in_window(images) for images in decoded(drawn)])
+    brightness = map_batches(
+        lambda part: in_window(_run(model.decoder, part)), drawn, _BATCH
+    ).numpy()
     brightest = np.argsort(-brightness, kind="stable")[:_SAMPLES_KEPT]
-    by_class = [density.latents[labels == label] for label in np.unique(labels)]
     class_means = np.stack(
-        [sum(part.sum(0) for part in decoded(own)) / len(own) for own in by_class]
+        [mean_decoded(density.latents[labels == label]) for label in np.unique(labels)]
     )
     return {
         "samples": _run(model.decoder, drawn[:_SAMPLES_KEPT]),
@@ -82,10 +85,6 @@ def poisoned_examples(data: Dataset, seed: int) -> np.ndarray:
     shuffled = data.rows.iloc[data.split("train")].sample(frac=1, random_state=seed)
     chosen = shuffled.groupby("poisoned").head(8).sort_values("poisoned", ascending=False)
     return data.floats(chosen.index.to_numpy())
-
-
-def _batches(rows: np.ndarray) -> list[np.ndarray]:
-    return [rows[start : start + _BATCH] for start in range(0, len(rows), _BATCH)]
 
 
 def _run(half: nn.Module, inputs: np.ndarray) -> np.ndarray:

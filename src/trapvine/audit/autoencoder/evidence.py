@@ -3,7 +3,7 @@
 import numpy as np
 
 from trapvine.audit.autoencoder.background import Background, principal_axes
-from trapvine.audit.autoencoder.supplied import Supplied, run_in_batches
+from trapvine.audit.autoencoder.supplied import Supplied, flat_outputs
 from trapvine.vcae.vine import LatentDensity
 
 _SAMPLES = 256
@@ -24,8 +24,8 @@ def vine_samples(
     Without a marked latent, the reconstructions' principal components stand in for it.
     """
     if model.encoder and model.decoder:
-        latents = _sample_like(run_in_batches(model.encoder, images), seed)
-        return run_in_batches(model.decoder, latents).reshape(-1, *model.shape).clip(0, 1)
+        latents = _sample_like(flat_outputs(model.encoder, images), seed)
+        return flat_outputs(model.decoder, latents).reshape(-1, *model.shape).clip(0, 1)
     drafts = _sample_like(reconstructions.reshape(len(images), -1), seed)
     return model.reconstruct(drafts.reshape(-1, *model.shape).clip(0, 1)).clip(0, 1)
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from trapvine.compute.batches import map_batches
 from trapvine.core.errors import TrapvineError
 from trapvine.vcae.autoencoder import Shape
 
@@ -29,7 +30,7 @@ class Supplied:
     decoder: Function | None = None
 
     def reconstruct(self, images: np.ndarray) -> np.ndarray:
-        return run_in_batches(self.forward, images).reshape(-1, *self.shape)
+        return flat_outputs(self.forward, images).reshape(-1, *self.shape)
 
     @classmethod
     def from_module(cls, module: nn.Module, shape: Shape) -> "Supplied":
@@ -58,14 +59,14 @@ class Supplied:
         )
 
 
-def run_in_batches(function: Function, inputs: np.ndarray) -> np.ndarray:
+def flat_outputs(function: Function, inputs: np.ndarray) -> np.ndarray:
     """One flat row of finite outputs for each input."""
-    rows = []
-    for start in range(0, len(inputs), BATCH_SIZE):
-        # A copy, since a network may work in place.
-        batch = np.array(inputs[start : start + BATCH_SIZE], np.float32)
-        rows.append(np.array(function(batch), np.float32).reshape(len(batch), -1))
-    outputs = np.concatenate(rows)
+
+    def run(batch: np.ndarray) -> np.ndarray:
+        # Copies, since a network may work in place.
+        return np.array(function(np.array(batch, np.float32)), np.float32).reshape(len(batch), -1)
+
+    outputs = map_batches(run, inputs, BATCH_SIZE).numpy()
     if not np.isfinite(outputs).all():
         raise TrapvineError(
             "The autoencoder gives NaN or infinite values for images in [0, 1]. "
