@@ -1,6 +1,8 @@
 rule train_classifier:
     input:
-        data=at(paths.DATASET),
+        # An input with no name is waited for, and is no part of a kept model's hash.
+        lambda w: at(paths.CLASSES_CHECKED) if lineage.cases(w.dataset) else [],
+        data=kept_data,
     output:
         out=at(paths.CLASSIFIER),
     log:
@@ -27,7 +29,7 @@ rule train_classifier:
 
 rule calibrate:
     input:
-        data=at(paths.DATASET),
+        data=kept_data,
         model=at(paths.CLASSIFIER),
     output:
         out=at(paths.DETECTOR),
@@ -61,6 +63,8 @@ rule calibrate:
 rule export_guard:
     input:
         unpack(lambda w: score_files([matrix.guards[w.dataset, w.detector]])),
+        data=kept_data,
+        finding=lambda w: expand(at(paths.FINDING), case=lineage.cases(w.dataset)),
         model=lambda w: at(paths.CLASSIFIER, **matrix.guards[w.dataset, w.detector]._asdict()),
         detector=lambda w: detector_files(matrix.guards[w.dataset, w.detector], [w.detector]),
         sweep=lambda w: sweep_files([(matrix.guards[w.dataset, w.detector], w.detector)]),
@@ -78,6 +82,8 @@ rule export_guard:
                 "budgets": study.budgets(w.dataset),
                 "fpr": study.tmm.fpr,
                 "window": study.tmm.window,
+                "seeds": study.seeds(study.tmm),
+                "adaptive": sorted(study.white_box_attacks),
             },
         ),
     shell:

@@ -16,6 +16,7 @@ from trapvine.report import TEMPLATE
 from trapvine.workflow import failures, paths, resources
 from trapvine.workflow.fingerprint import fingerprint
 from trapvine.workflow.launch import Launcher
+from trapvine.workflow.lineage import Lineage
 from trapvine.workflow.matrix import Matrix, Subject
 from trapvine.workflow.settings import study_of_run
 
@@ -28,6 +29,7 @@ STARTED = time.time()
 
 try:
     study = study_of_run(workflow, HOME / "config.yaml", config)
+    lineage = Lineage(study)
 except TrapvineError as error:
     sys.exit(str(error))
 
@@ -35,7 +37,7 @@ matrix = Matrix(study)
 launcher = Launcher.for_workflow(workflow, HOME / "workflow_scripts", study.compute)
 job, needs = launcher.params, launcher.resources
 
-ROOT = f"{paths.RESULTS}/{study.name}" if study.name else paths.RESULTS
+ROOT = paths.root_of(study.name)
 ENVIRONMENT = str(HOME / "envs/trapvine.yaml")
 JOB = "{params.command} --spec {params.spec:q} --log {log:q}"
 
@@ -60,6 +62,10 @@ def at(pattern, **wildcards):
 
 def log_for(pattern):
     return f"{ROOT}/logs/{pattern}.log"
+
+
+def kept_data(wildcards):
+    return lineage.kept(wildcards.dataset)
 
 
 def size_of(dataset):

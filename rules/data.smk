@@ -16,6 +16,9 @@ rule download:
 
 rule prepare:
     input:
+        fed_back=lambda w: (
+            lineage.fed_back[w.dataset].folder if w.dataset in lineage.fed_back else []
+        ),
         receipt=lambda w: (
             []
             if study.source(w.dataset).path or not BUILT_IN[w.dataset].downloads
@@ -37,7 +40,11 @@ rule prepare:
             lambda w: {
                 "name": w.dataset,
                 "source": study.source(w.dataset),
-                "files": contents_of(study.source(w.dataset).path),
+                "files": (
+                    None
+                    if w.dataset in lineage.fed_back
+                    else contents_of(study.source(w.dataset).path)
+                ),
                 "seed": study.seed,
             },
         ),
@@ -58,5 +65,43 @@ rule poison:
         **needs(lambda w: resources.for_images(size_of(w.dataset))),
     params:
         **job("poison", lambda w: {"poison": study.poisons[w.poison], "seed": int(w.seed)}),
+    shell:
+        JOB
+
+
+rule intersect_cleaned:
+    """Keep the images that none of a data set's several audits removed."""
+    input:
+        data=at(paths.DATASET),
+        cleaned=lambda w: lineage.cleaned(w.dataset),
+    output:
+        out=directory(at(paths.KEPT)),
+    log:
+        log_for(paths.KEPT),
+    conda:
+        ENVIRONMENT
+    resources:
+        **needs(lambda w: resources.for_images(size_of(w.dataset))),
+    params:
+        **job("intersect_cleaned"),
+    shell:
+        JOB
+
+
+rule check_classes:
+    """Stop before training if an audit has emptied a class."""
+    input:
+        before=lambda w: lineage.unaudited(w.dataset),
+        after=kept_data,
+    output:
+        out=at(paths.CLASSES_CHECKED),
+    log:
+        log_for(paths.CLASSES_CHECKED),
+    priority: 1
+    localrule: True
+    conda:
+        ENVIRONMENT
+    params:
+        **job("check_classes", lambda w: {"cases": lineage.cases(w.dataset)}),
     shell:
         JOB

@@ -1,6 +1,6 @@
 rule attack:
     input:
-        data=at(paths.DATASET),
+        data=kept_data,
         model=at(paths.CLASSIFIER),
         detector=lambda w: detector_files(subject_of(w), [cell_of(w).against]),
         surrogate=lambda w: [at(paths.CLASSIFIER, **other._asdict()) for other in surrogates(w)],
@@ -41,7 +41,7 @@ rule attack:
 
 rule sweep:
     input:
-        data=at(paths.DATASET),
+        data=kept_data,
         model=at(paths.CLASSIFIER),
         detector=at(paths.DETECTOR),
     output:
@@ -79,7 +79,7 @@ rule sweep:
 
 rule score_clean:
     input:
-        data=at(paths.DATASET),
+        data=kept_data,
         model=at(paths.CLASSIFIER),
         detectors=lambda w: detector_files(subject_of(w), scored_by(w)),
     output:
@@ -105,7 +105,7 @@ rule score_clean:
 
 rule score_harmless:
     input:
-        data=at(paths.DATASET),
+        data=kept_data,
         model=at(paths.CLASSIFIER),
         detectors=lambda w: detector_files(subject_of(w), scored_by(w)),
     output:

@@ -11,7 +11,7 @@ rule write_report:
         grids=for_conditions(paths.GRID, **PICTURED),
         samples=for_conditions(paths.SAMPLES, **PICTURED),
         findings=expand(at(paths.FINDING), case=study.audit.run),
-        datasets=expand(at(paths.DATASET), dataset=study.tmm.datasets),
+        datasets=list(map(lineage.kept, study.tmm.datasets)),
         attacks=[
             at(paths.ATTACK, **subject._asdict(), cell=cell, shard=0)
             for subject, cell in matrix.pictured_cells()
@@ -42,6 +42,12 @@ rule write_report:
             lambda w: {
                 "name": study.name,
                 "adaptive": sorted(study.white_box_attacks),
+                "fpr": study.tmm.fpr,
+                "guard_subjects": [
+                    {**subject._asdict(), "detector": detector}
+                    for (_, detector), subject in matrix.guards.items()
+                ],
+                "audited_by": {name: lineage.cases(name) for name in study.tmm.datasets},
                 "template": contents_of(TEMPLATE),
             },
         ),

@@ -23,6 +23,8 @@ SAMPLES = VCAE + "/{condition}/samples.safetensors"
 FINDING = "audit/{case}/finding.safetensors"
 RANKING = "audit/{case}/images.parquet"
 CLEANED = "audit/{case}/cleaned"
+KEPT = "audited/{dataset}/kept"
+CLASSES_CHECKED = "audited/{dataset}/classes_checked.json"
 
 _CLASSIFIER = "{dataset}/{model}/seed{seed}"
 CLASSIFIER = f"classifiers/{_CLASSIFIER}/model.safetensors"
@@ -47,8 +49,13 @@ EXPORT = "export"
 # What an unnamed study puts directly under results/, which no study can be named after.
 TOP_LEVEL_NAMES = {
     *("attacks", "audit", "checkpoints", "classifiers", "data", "guards", "logs", "poisoned"),
-    *("scores", "tables", "trained", "trials", "vcae", "readme.md", EXPORT, REPORT, SUMMARY),
+    *("audited", "scores", "tables", "trained", "trials", "vcae", "readme.md"),
+    *(EXPORT, REPORT, SUMMARY),
 }
+
+
+def root_of(name: str | None) -> str:
+    return f"{RESULTS}/{name}" if name else RESULTS
 
 
 def study_folder(artifact: Path) -> Path:

@@ -1,5 +1,6 @@
 """The configuration of one run, the same in each of its cluster jobs."""
 
+import itertools
 import json
 import os
 from collections.abc import Mapping
@@ -9,6 +10,9 @@ from typing import Any
 from trapvine.config.repeated_keys import refuse_repeated_keys
 from trapvine.config.study import Study
 from trapvine.config.validation import load_study, over_defaults
+from trapvine.core.errors import TrapvineError
+from trapvine.workflow import paths
+from trapvine.workflow.lineage import Lineage, location
 
 _VARIABLE = "TRAPVINE_STUDY"
 
@@ -19,4 +23,36 @@ def study_of_run(workflow: Any, defaults: Path, config: Mapping[str, Any]) -> St
         for file in workflow.config_settings.configfiles:
             refuse_repeated_keys(Path(file))
         os.environ[_VARIABLE] = json.dumps(over_defaults(defaults, config), default=str)
-    return load_study(json.loads(os.environ[_VARIABLE]), workflow.is_main_process)
+    study = load_study(json.loads(os.environ[_VARIABLE]), check_paths=False)
+    if study.name and study.name.lower() in paths.TOP_LEVEL_NAMES:
+        raise TrapvineError(
+            f"Configuration error in name: {paths.root_of(study.name)} has another use. "
+            "Choose another name."
+        )
+    if workflow.is_main_process:
+        _require_sources(study)
+    return study
+
+
+def sources(study: Study) -> dict[str, str]:
+    """The user's files and folders that a study reads, by the key that names each."""
+    named = {f"datasets.{name}.path": source.path for name, source in study.datasets.items()}
+    for name in study.audit.run:
+        named[f"audit.cases.{name}.autoencoder"] = study.audit.cases[name].autoencoder
+    for model, dataset in itertools.product(study.trained, study.tmm.datasets):
+        key = f"tmm.models.{model}.weights"
+        weights = study.recipe(model, dataset).weights
+        if named.setdefault(key, weights) != weights:
+            named[f"tmm.models.{model}.per_dataset.{dataset}.weights"] = weights
+    for name in Lineage(study).fed_back:
+        del named[f"datasets.{name}.path"]
+    return {key: path for key, path in named.items() if path and path != "pretrained"}
+
+
+def _require_sources(study: Study) -> None:
+    for key, path in sources(study).items():
+        if not location(path).exists():
+            raise TrapvineError(
+                f"Configuration error in {key}: {path} does not exist. "
+                f"Give a path that is absolute, or relative to {Path.cwd()}."
+            )
