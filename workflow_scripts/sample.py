@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from trapvine.backdoors.plant import Backdoor
+from trapvine.backdoors.backdoor import Backdoor
 from trapvine.config.poison import Poison
 from trapvine.core import artifacts
 from trapvine.data.dataset import Dataset

@@ -6,7 +6,7 @@ import numpy as np
 
 from trapvine.audit.autoencoder.audit import audit_autoencoder
 from trapvine.audit.autoencoder.supplied import Supplied
-from trapvine.backdoors.plant import Backdoor, choose_victims
+from trapvine.backdoors.plant import plant
 from trapvine.core.seeds import derive_seed
 from trapvine.data.dataset import Dataset
 from trapvine.experiments.autoencoder_models import train_kind
@@ -27,9 +27,8 @@ def run_trial(trial: Trial, data: Dataset) -> dict[str, Any]:
     training = training[: trial.images]
     images = np.array(data.images[training])
     if poison := trial.poison:
-        backdoor = Backdoor.draw(poison, data.shape, trial.seed)
-        victims = choose_victims(labels[training], class_count, poison, trial.seed)
-        images[victims] = backdoor.apply(images[victims])
+        planted = plant(images, labels[training], class_count, poison, trial.seed)
+        images = planted.images
 
     network = train_kind(trial.kind, images, trial.recipe, trial.seed)
     model = Supplied.from_module(network, data.shape)
@@ -52,14 +51,13 @@ def run_trial(trial: Trial, data: Dataset) -> dict[str, Any]:
         "class_first": False,
     }
     if poison:
-        planted = np.zeros(data.shape[1:], bool)
-        planted[backdoor.window] = True
+        mask = planted.backdoor.mask
         row |= {
             "trigger": poison.trigger,
-            "pattern": poison.pattern,
+            "pattern": poison.pattern or "white",
             "one_class": bool(poison.classes),
             "rate": poison.rate,
-            "iou": (planted & finding.mask).sum() / (planted | finding.mask).sum(),
+            "iou": (mask & finding.mask).sum() / (mask | finding.mask).sum(),
             "class_first": finding.affected[:1] == poison.classes,
         }
     return row

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from trapvine.audit.dataset.pool import Sample
-from trapvine.backdoors.plant import Backdoor, choose_victims
+from trapvine.backdoors.plant import Backdoor, plant
 from trapvine.config.classifier import ClassifierRecipe
 from trapvine.core.seeds import derive_seed
 from trapvine.data.dataset import Dataset
@@ -55,9 +55,8 @@ def draw_case(data: Dataset, variant: Variant, seed: int) -> Case:
     if variant.poison:
         target = int(rng.integers(len(data.classes))) if variant.flipped else None
         poison = variant.poison.model_copy(update={"relabel": target})
-        backdoor = Backdoor.draw(poison, data.shape, seed)
-        poisoned[choose_victims(suspect.labels, len(data.classes), poison, seed)] = True
-        suspect.images[poisoned] = backdoor.apply(suspect.images[poisoned])
+        planted = plant(suspect.images, suspect.labels, len(data.classes), poison, seed)
+        backdoor, poisoned, suspect.images[:] = planted.backdoor, planted.poisoned, planted.images
         if target is not None:
             suspect.labels[poisoned] = target
     if variant.twist == "jpeg":
