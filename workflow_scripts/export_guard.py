@@ -1,21 +1,29 @@
 from pathlib import Path
 
-from trapvine.evaluation.export import export_guard
+from trapvine.core.artifacts import read_table
+from trapvine.data.dataset import Dataset
+from trapvine.evaluation.export import Scores, export_guard
 from trapvine.workflow.job import run
 
 
 def main(
     model: Path,
     detector: Path,
+    data: Path,
+    finding: list[Path],
     clean: Path,
     attacked: list[Path],
     sweep: Path | None,
     budgets: list[float],
+    adaptive: list[str],
+    seeds: list[int],
     fpr: float,
     window: int,
     out: Path,
 ) -> None:
-    export_guard(model, detector, clean, attacked, sweep, budgets, fpr, window, out)
+    cells, sweeps = list(map(read_table, attacked)), [read_table(sweep)] if sweep else []
+    scores = Scores(read_table(clean), cells, sweeps, budgets, adaptive, seeds)
+    export_guard(out, model, detector, Dataset.open(data), scores, finding, fpr, window)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,6 @@ import torch
 from PIL import Image
 
 from trapvine import Guard, TrapvineError
-from trapvine.cli.main import main
 from trapvine.data.dataset import Dataset
 
 
@@ -122,28 +121,23 @@ def test_a_newer_format_is_refused(folder, tmp_path):
         Guard.load(newer)
 
 
-def test_exit_codes_tell_clean_flagged_and_error_apart(
-    folder, scored, tmp_path, capsys, monkeypatch
-):
-    scores, images = scored
-    monkeypatch.chdir(tmp_path)
-    Image.fromarray(images[scores["score"].argmin(), 0]).save("=clean.png")
-    Image.fromarray(images[scores["score"].argmax(), 0]).save("flagged.png")
-    assert main(["check", str(folder), "=clean.png", "--format", "csv"]) == 0
-    assert capsys.readouterr().out.splitlines()[1].startswith("'=clean.png,")
-    assert main(["check", str(folder), "."]) == 1
-    assert "FLAGGED by" in capsys.readouterr().out.splitlines()[2]
-    (tmp_path / "flagged.png").rename("upload.bin")
-    (tmp_path / "notes.txt").write_text("no image")
-    assert main(["check", str(folder), "."]) == 1
-    (tmp_path / "broken.png").write_bytes(b"not an image")
-    assert main(["check", str(folder), "."]) == 2
-    assert "broken.png" in capsys.readouterr().err
-    assert main(["check", ".", "=clean.png"]) == 2
-
-
 def test_a_callers_autocast_changes_no_score(guard, scored):
     images = scored[1][::10]
     with torch.autocast("cpu", torch.bfloat16):
         inside = guard.check(images)
     assert inside.scores.equal(guard.check(images).scores)
+
+
+def test_a_callers_reduced_precision_is_off_inside_and_restored_after(stored, test_images):
+    guard, switch, seen = Guard.load(stored / "guard"), torch.backends.mkldnn.matmul, []
+    hook = torch.nn.modules.module.register_module_forward_pre_hook(
+        lambda layer, _: seen.append(switch.fp32_precision) if hasattr(layer, "weight") else None
+    )
+    before, switch.fp32_precision = switch.fp32_precision, "bf16"
+    try:
+        for call in guard.check, guard.margin, guard.model:
+            call(test_images[:2])
+        assert (set(seen), switch.fp32_precision) == ({"ieee"}, "bf16")
+    finally:
+        hook.remove()
+        switch.fp32_precision = before

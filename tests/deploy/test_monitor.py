@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import binom
 
 from trapvine import Monitor
-from trapvine.evaluation.export import alarm_count, false_alarms
+from trapvine.evaluation.export import alarm_count
 
 
 def monitor(window, count, **options):
@@ -45,10 +45,3 @@ def test_threads_lose_no_query():
 def test_the_count_is_the_lowest_that_meets_the_target(flag_rate):
     count = alarm_count(flag_rate, 20, 0.05)
     assert binom.sf(count - 1, 20, flag_rate) <= 0.05 < binom.sf(count - 2, 20, flag_rate)
-
-
-def test_false_alarms_match_closed_forms():
-    flagged = np.arange(100) < 5
-    assert false_alarms(flagged, 20, 20, 3) == pytest.approx(binom.sf(2, 20, 0.05), abs=0.02)
-    assert false_alarms(flagged, 50, 20, 1) == pytest.approx(1 - 0.95**50, abs=0.02)
-    assert false_alarms(flagged, 1000, 2, 3) == 0

@@ -2,64 +2,65 @@
 
 import csv
 import json
+import os
 import sys
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from trapvine.core.errors import TrapvineError
 from trapvine.core.spreadsheet import as_text
-from trapvine.data.images import read_image
-from trapvine.data.tree import Tree
+from trapvine.data.tree import image_files
 from trapvine.deploy.guard import Guard
+from trapvine.deploy.summary import summary
 
 _FILES_AT_ONCE = 256
+_COLUMNS = ("file", "label", "class", "flagged", "score", "filters", "error")
 
 Row = dict[str, Any]
 
 
 def check(guard: Path, images: Sequence[Path], format: str, allow: Sequence[str]) -> int:
-    files = [file for path in images for file in _image_files(path)]
-    rows = list(_judged(Guard.load(guard, allow=allow), files))
-    {"table": _print_table, "csv": _print_csv, "json": _print_json}[format](rows)
-    return int(any(row["flagged"] for row in rows))
-
-
-def _image_files(path: Path) -> list[Path]:
-    if not path.exists():
-        raise TrapvineError(f"{path} does not exist.")
-    if not path.is_dir():
-        return [path]
-    tree = Tree.scan(path)
-    # Skipping a file would pass it as clean, so every file that is an image by content counts.
-    names = sorted(tree.images + [name for name in tree.others if _is_image(tree.root / name)])
-    tree.report_unused(sorted(set(tree.others) - set(names)), "are not images")
-    if not names:
-        raise TrapvineError(f"{path} holds no images.")
-    return [tree.root / name for name in names]
-
-
-def _is_image(file: Path) -> bool:
+    loaded = Guard.load(guard, allow=allow)
+    rows = _judged(loaded, (each for path in images for each in _decoded(loaded, path)))
+    errors = [f"trapvine: {row['error']}" for row in rows if row["error"]]
     try:
-        read_image(file, (1, 1, 1))
-    except TrapvineError:
-        return False
-    return True
+        {"table": _print_table, "csv": _print_csv, "json": _print_json}[format](rows)
+        sys.stdout.flush()
+    finally:  # also when the reader of the rows has gone, as `head` does
+        print(*map(_printable, summary(loaded.about) + errors), sep="\n", file=sys.stderr)
+    return 2 if errors else int(any(row["flagged"] for row in rows))
 
 
-def _judged(guard: Guard, files: Sequence[Path]) -> Iterator[Row]:
-    for start in range(0, len(files), _FILES_AT_ONCE):
-        batch = files[start : start + _FILES_AT_ONCE]
-        verdict = guard.check(batch)
-        for number, file in enumerate(batch):
-            yield {
-                "file": str(file),
-                "label": int(verdict.labels[number]),
-                "class": verdict.names[number],
-                "flagged": bool(verdict.flagged[number]),
-                "score": float(verdict.scores[number]),
-                "filters": verdict.filters[number],
-            }
+def _decoded(guard: Guard, path: Path) -> Iterator[tuple[Path, Tensor | str]]:
+    """Each image at or below `path`, ready for the guard, or else what is wrong with it."""
+    try:
+        if not path.is_dir():
+            yield path, guard.preprocess(path)
+        elif files := image_files(path):
+            for file in files:
+                yield from _decoded(guard, file)
+        else:
+            yield path, f"{path} holds no images."
+    except (TrapvineError, OSError) as error:
+        yield path, str(error)
+
+
+def _judged(guard: Guard, decoded: Iterator[tuple[Path, Tensor | str]]) -> list[Row]:
+    rows: list[Row] = []
+    while batch := list(islice(decoded, _FILES_AT_ONCE)):
+        verdict = guard.check([image for _, image in batch if isinstance(image, Tensor)])
+        labels, flagged, scores = verdict.labels, verdict.flagged, verdict.scores
+        columns = labels.tolist(), verdict.names, flagged.tolist(), scores.tolist(), verdict.filters
+        outcomes = zip(*columns, strict=True)
+        for file, image in batch:
+            failed = isinstance(image, str)
+            cells = (None, None, None, None, (), image) if failed else (*next(outcomes), None)
+            rows.append(dict(zip(_COLUMNS, (str(file), *cells), strict=True)))
+    return rows
 
 
 def _print_json(rows: list[Row]) -> None:
@@ -68,23 +69,33 @@ def _print_json(rows: list[Row]) -> None:
 
 def _print_csv(rows: list[Row]) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(rows[0])
+    writer.writerow(_COLUMNS)
     for row in rows:
-        writer.writerow(map(as_text, (row | {"filters": " ".join(row["filters"])}).values()))
+        # A file's name need not be valid Unicode.
+        texts = {
+            name: os.fsencode(row[name] or "").decode(errors="backslashreplace")
+            for name in ("file", "error")
+        }
+        writer.writerow(
+            map(as_text, (row | texts | {"filters": " ".join(row["filters"])}).values())
+        )
 
 
 def _print_table(rows: list[Row]) -> None:
-    lines = [("FILE", "CLASS", "VERDICT")] + [
-        (
-            _printable(row["file"]),
-            "(trap)" if row["class"] is None else _printable(row["class"]),
-            f"FLAGGED by {', '.join(row['filters'])}" if row["flagged"] else "clean",
-        )
-        for row in rows
-    ]
+    lines = [("FILE", "CLASS", "VERDICT"), *map(_table_line, rows)]
     file_width, class_width, _ = (max(map(len, column)) for column in zip(*lines, strict=True))
     for file, name, verdict in lines:
         print(file.ljust(file_width), name.ljust(class_width), verdict, sep="  ")
+
+
+def _table_line(row: Row) -> tuple[str, str, str]:
+    if row["error"]:
+        return _printable(row["file"]), "", "ERROR"
+    return (
+        _printable(row["file"]),
+        "(trap)" if row["class"] is None else _printable(row["class"]),
+        f"FLAGGED by {', '.join(row['filters'])}" if row["flagged"] else "clean",
+    )
 
 
 def _printable(text: str) -> str:

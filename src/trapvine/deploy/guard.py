@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from trapvine.compute.precision import full_precision
 from trapvine.core import artifacts
 from trapvine.core.errors import TrapvineError
-from trapvine.deploy import ABOUT_FILE, DETECTOR_FILE, MODEL_FILE
+from trapvine.deploy.folder import ABOUT_FILE, DETECTOR_FILE, MODEL_FILE, why_not_exported
 from trapvine.deploy.inputs import Images, as_batch
 from trapvine.detectors.detector import Detector, load_detector, worst_margin
 from trapvine.models.classifier import Classifier
@@ -32,6 +33,14 @@ class Verdict:
     filters: list[tuple[str, ...]]
 
 
+class _DeployedClassifier(Classifier):
+    """Takes images on any device and answers on theirs, always in full float32."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        with full_precision(self.device):
+            return super().forward(images.to(self.device)).to(images.device)
+
+
 class Guard:
     def __init__(self, model: Classifier, detector: Detector, about: dict[str, Any]) -> None:
         self._detector = detector
@@ -50,6 +59,8 @@ class Guard:
     ) -> "Guard":
         """Open a guard's folder. It may import only the `module:name` references in `allow`."""
         folder = Path(folder)
+        if reason := why_not_exported(folder):
+            raise TrapvineError(f"No guard was exported to {folder}. {reason}")
         if not (folder / ABOUT_FILE).is_file():
             raise TrapvineError(
                 f"{folder} is not a guard: it has no {ABOUT_FILE}. "
@@ -65,12 +76,17 @@ class Guard:
                     f"This guard needs to import {code}. If you trust that code, pass "
                     f"allow=[{code!r}], or --allow on the command line."
                 )
-        model = Classifier.load(folder / MODEL_FILE, device)
+        model = _DeployedClassifier.load(folder / MODEL_FILE, device)
         return cls(model, load_detector(folder / DETECTOR_FILE, model), about)
+
+    def preprocess(self, images: Images) -> Tensor:
+        """Whatever `check` takes, as the float images that `model` and `margin` take."""
+        decoding = self.about.get("preprocessing", {}).get("decoding")
+        return as_batch(images, self.model.shape, decoding)
 
     def check(self, images: Images) -> Verdict:
         """Classify and judge tensors, arrays, PIL images or files. Bad input raises an error."""
-        batch = as_batch(images, self.model.shape)
+        batch = self.preprocess(images)
         if not len(batch):
             nothing = torch.empty(0)
             return Verdict(nothing.long(), nothing.bool(), nothing, [], [])
@@ -92,4 +108,5 @@ class Guard:
         """The differentiable score behind `check`, for float images. Above 0 means flagged."""
         if not images.isfinite().all():
             raise TrapvineError("These images hold NaN or infinite values.")
-        return worst_margin(*self._detector.margins(images))
+        margins = self._detector.margins(images.to(self.model.device))
+        return worst_margin(*margins).to(images.device)

@@ -10,26 +10,27 @@ from PIL import Image
 from torch import Tensor
 
 from trapvine.core.errors import TrapvineError
-from trapvine.data.images import Shape, read_image
+from trapvine.data.images import Decoding, Shape, read_image
 
 One = Tensor | np.ndarray | Image.Image | str | os.PathLike[str] | bytes
 Images = One | Iterable[One]
 
 
-def as_batch(images: Images, shape: Shape) -> Tensor:
+def as_batch(images: Images, shape: Shape, decoding: Decoding | None) -> Tensor:
     """Files and PIL images are converted and resized. Tensors and arrays must already fit."""
     if isinstance(images, np.ndarray) and images.dtype.kind in "OU":  # such as a column of paths
-        return as_batch(images.tolist(), shape)
+        return as_batch(images.tolist(), shape, decoding)
     if isinstance(images, Tensor | np.ndarray):
         return _from_array(images, shape)
     if isinstance(images, Image.Image | str | os.PathLike | bytes):
         source = images if isinstance(images, Image.Image | bytes) else Path(images)
-        return torch.tensor(read_image(source, shape))[None] / 255
+        return torch.tensor(read_image(source, shape, decoding))[None] / 255
     if not isinstance(images, Iterable):
         raise TrapvineError(
             f"Expected tensors, arrays, PIL images or paths, not {type(images).__name__}."
         )
-    return torch.cat([as_batch(image, shape) for image in images] or [torch.empty(0, *shape)])
+    parts = [as_batch(image, shape, decoding) for image in images]
+    return torch.cat(parts or [torch.empty(0, *shape)])
 
 
 def _from_array(array: Tensor | np.ndarray, shape: Shape) -> Tensor:

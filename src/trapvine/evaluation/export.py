@@ -4,85 +4,121 @@ import json
 import math
 import shutil
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from scipy.stats import binom
 
 from trapvine.core import artifacts
-from trapvine.deploy import ABOUT_FILE, DETECTOR_FILE, MODEL_FILE
+from trapvine.data.dataset import Dataset
+from trapvine.data.images import DEFAULT_DECODING
+from trapvine.deploy.folder import ABOUT_FILE, DETECTOR_FILE, MODEL_FILE, REFUSAL_FILE
 from trapvine.evaluation.checks import check_rows
+from trapvine.evaluation.clean import against_guessing, false_positives
 from trapvine.evaluation.detection import WORST_CASE, detection_rows
 from trapvine.evaluation.rates import rate
 
-STREAM_LENGTHS = (1, 50, 1000)
-_STREAMS = 2000
+_VERDICTS = ("clear", "inconclusive", "flagged")
+_AUDIT_FIELDS = ("verdict", "case", "p_value", "affected", "n_suspect", "n_removed", "notes")
+
+
+@dataclass(frozen=True)
+class Scores:
+    """What a study measured on the classifier behind a guard."""
+
+    clean: pd.DataFrame
+    attacked: Sequence[pd.DataFrame]
+    sweeps: Sequence[pd.DataFrame]
+    budgets: Sequence[float]
+    # The study's attacks that know the detector, and its seeds. The scores are from one seed.
+    adaptive: Sequence[str]
+    seeds: Sequence[int]
 
 
 def export_guard(
+    folder: Path,
     model: Path,
     detector: Path,
-    clean: Path,
-    attacked: Sequence[Path],
-    sweep: Path | None,
-    budgets: Sequence[float],
+    data: Dataset,
+    scores: Scores,
+    findings: Sequence[Path],
     fpr: float,
     window: int,
-    folder: Path,
 ) -> None:
-    network = artifacts.read_header(model)["classifier"]
+    """Write the guard or, if it is no better than guessing, only the reason why there is none."""
     fitted = artifacts.read_header(detector)["detector"]
-    before, after = (
-        pd.concat(
-            table[table["detector"] == fitted["name"]] for table in map(artifacts.read_table, paths)
+    measured = _measured(scores, fitted["name"], data.classes)
+    count = alarm_count(fitted["calibration_rate"], window, fpr)
+    with artifacts.atomic(folder) as temporary:
+        if not measured.pop("beats_guessing"):
+            artifacts.write_json(temporary / REFUSAL_FILE, reason=_refusal(measured))
+            return
+        artifacts.write_json(
+            temporary / ABOUT_FILE,
+            detector=fitted["name"],
+            classes=data.classes,
+            preprocessing={
+                "shape": data.shape,
+                "resize": "bilinear",
+                "range": [0, 1],
+                "decoding": DEFAULT_DECODING | dict(data.decoding),
+            },
+            thresholds=fitted["thresholds"],
+            audit=_audit(findings),
+            measured=measured,
+            monitor={"window": window, "alarm_count": count},
         )
-        for paths in ([clean], attacked)
-    )
-    sweeps = [artifacts.read_table(sweep)] if sweep else []
-    checks = [row for each in sweeps for row in check_rows(each)]
-    rates = pd.DataFrame(detection_rows(before, after, budgets, sweeps)[0])
+        shutil.copyfile(model, temporary / MODEL_FILE)
+        shutil.copyfile(detector, temporary / DETECTOR_FILE)
+
+
+def _measured(scores: Scores, detector: str, classes: Sequence[str]) -> dict[str, Any]:
+    clean = scores.clean[scores.clean["detector"] == detector]
+    cells = [table[table["detector"] == detector] for table in scores.attacked]
+    attacks = sorted({name for cell in cells for name in cell["attack"].unique()})
+    checks = {row["check"]: row["passed"] for each in scores.sweeps for row in check_rows(each)}
+    flags = false_positives(clean)
+    return {
+        "seed": int(clean["seed"].iloc[0]),
+        "study_seeds": list(scores.seeds),
+        **rate("accuracy", (clean["prediction"] == clean["label"]).sum(), len(clean)),
+        **against_guessing(clean),
+        **flags | {"worst_class": classes[flags["worst_class"]]},
+        "attacks": attacks,
+        "adaptive_attacks": [name for name in attacks if name in scores.adaptive],
+        "worst_case": _worst_case(clean, pd.concat(cells), scores) if attacks else [],
+        # An empty mapping would satisfy `all`.
+        "checks_passed": checks or {"attacks_were_checked": False},
+    }
+
+
+def _worst_case(clean: pd.DataFrame, attacked: pd.DataFrame, scores: Scores) -> list[Any]:
+    rates = pd.DataFrame(detection_rows(clean, attacked, scores.budgets, scores.sweeps)[0])
     worst = rates[rates["attack"] == WORST_CASE].filter(
         regex="^(eps|threat_model|n_eligible|undetected)"
     )
-    count = alarm_count(fitted["calibration_rate"], window, fpr)
-    about: dict[str, Any] = {
-        "detector": fitted["name"],
-        "classes": network["classes"],
-        "preprocessing": {"shape": network["shape"], "resize": "bilinear", "range": [0, 1]},
-        "thresholds": fitted["thresholds"],
-        "measured": {
-            "n_clean": len(before),
-            **rate("accuracy", (before["prediction"] == before["label"]).sum(), len(before)),
-            **rate("fpr", before["flagged"].sum(), len(before)),
-            "attacks": sorted(after["attack"].unique()),
-            "worst_case": json.loads(worst.to_json(orient="records")),
-            "checks_passed": {row["check"]: row["passed"] for row in checks},
-        },
-        "monitor": {
-            "window": window,
-            "alarm_count": count,
-            "false_alarms": {
-                length: false_alarms(before["flagged"].to_numpy(), length, window, count)
-                for length in STREAM_LENGTHS
-            },
-        },
-    }
-    with artifacts.atomic(folder) as temporary:
-        temporary.mkdir()
-        shutil.copyfile(model, temporary / MODEL_FILE)
-        shutil.copyfile(detector, temporary / DETECTOR_FILE)
-        artifacts.write_json(temporary / ABOUT_FILE, **about)
+    return json.loads(worst.to_json(orient="records"))
+
+
+def _refusal(measured: dict[str, Any]) -> str:
+    return (
+        f"Its classifier is right on {measured['accuracy']:.1%} of {measured['n_clean']} test "
+        f"images, which is no better than guessing: always answering the largest class gets "
+        f"{measured['guessing_accuracy']:.1%}. Check the images and their labels, add images, "
+        "train for longer, or lower tmm.eps."
+    )
+
+
+def _audit(findings: Sequence[Path]) -> dict[str, Any]:
+    """The gravest verdict on the training data, and each audit case behind it."""
+    found = [artifacts.read_header(path)["finding"] for path in findings]
+    cases = [{name: case[name] for name in _AUDIT_FIELDS if name in case} for case in found]
+    verdict = max((case["verdict"] for case in cases), key=_VERDICTS.index, default="none")
+    return {"verdict": verdict, "cases": cases}
 
 
 def alarm_count(flag_rate: float, window: int, fpr: float) -> int:
     """The fewest flags that `window` honest queries reach with a chance of at most `fpr`."""
     return min(math.floor(binom.isf(fpr, window, min(flag_rate, 1))) + 1, window)
-
-
-def false_alarms(flagged: np.ndarray, length: int, window: int, count: int) -> float:
-    """The share of streams, drawn at random from clean images, in which the alarm ever rings."""
-    totals = np.random.default_rng(0).choice(flagged, (_STREAMS, length)).cumsum(1)
-    before_window = np.pad(totals, ((0, 0), (window, 0)))[:, :length]
-    return float((totals - before_window >= count).any(1).mean())
