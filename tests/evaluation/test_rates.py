@@ -79,6 +79,9 @@ def test_the_worst_case_is_the_union_inside_the_ball():
         ),
     )
     assert rows["undetected_rate"].to_dict() == {"a": 0.25, "b": 0.25, "far": 1, "worst_case": 0.75}
+    # Of seven images, three are wrong or flagged before any attack.
+    robust = {"a": 3 / 7, "b": 2 / 7, "far": 0, "worst_case": 1 / 7}
+    assert rows["robust_accuracy"].to_dict() == robust
 
 
 def test_a_random_detectors_draws_are_averaged_before_the_union():

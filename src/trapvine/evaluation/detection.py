@@ -26,7 +26,7 @@ def detection_rows(
 ) -> tuple[list[Row], list[Row], pd.DataFrame]:
     """For one classifier: the detection and ROC tables' rows, and each image's worst case.
 
-    What one of `sweeps` found against the same defence counts towards the worst case too.
+    `sweeps` hold further attacks, whose successes against a defence count in its worst case.
     """
     rates, curves, images = [], [], []
     for key, scores in attacked.groupby(DEFENCE, sort=False):
@@ -80,6 +80,7 @@ def _cell_rates(cell: pd.DataFrame, changed: pd.DataFrame, clean_scores: pd.Seri
         "n_eligible": int(cell["eligible"].sum()),
         **rate("detection_rate", changed["flagged"].sum(), len(changed)),
         **rate("undetected_rate", cell["undetected"].sum(), cell["eligible"].sum()),
+        **rate("robust_accuracy", cell["eligible"].sum() - cell["evaded"].sum(), len(cell)),
         "auroc": auroc(clean_scores.to_numpy(), changed["score"].to_numpy()),
         **{
             name.replace("margin_", "flagged_by_", 1): (changed[name] > 0).mean()
@@ -113,6 +114,7 @@ def _worst_rates(images: pd.DataFrame) -> Row:
         "n_eligible": int(images["eligible"].sum()),
         **rate("detection_rate", 0, 0),
         **rate("undetected_rate", images["lost"].sum(), images["eligible"].sum()),
+        **rate("robust_accuracy", images["eligible"].sum() - images["lost"].sum(), len(images)),
     }
 
 

@@ -8,12 +8,13 @@ import pandas as pd
 
 from trapvine.core import artifacts
 from trapvine.evaluation.checks import CHECK_COLUMNS, CURVE_COLUMNS, check_rows, curve_rows
+from trapvine.evaluation.clean import against_guessing
 from trapvine.evaluation.detection import CELL, DEFENCE, Row, detection_rows
 from trapvine.evaluation.paired import PAIRED_COLUMNS, paired_rows
 from trapvine.evaluation.rates import rate
 from trapvine.experiments.paper_tables import paper_tables
 
-_RATES = ["detection_rate", "undetected_rate", "fpr"]
+_RATES = ["detection_rate", "undetected_rate", "robust_accuracy", "fpr"]
 
 
 def build_tables(
@@ -32,7 +33,7 @@ def build_tables(
     for path in clean:
         header, scores = artifacts.read_header(path), artifacts.read_table(path)
         subject, count = {**header["subject"], "kind": header["kind"]}, scores["row"].nunique()
-        row = {**subject, "n": count}
+        row = {**subject, "n": count, **against_guessing(scores.drop_duplicates("row"))}
         for name, hits in header["correct"].items():
             row |= rate(name, hits, count)
         rows["classifiers"].append(row)
