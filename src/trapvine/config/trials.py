@@ -1,0 +1,20 @@
+"""Which of the trials that measure the audits are run."""
+
+from typing import Literal
+
+from trapvine.config.base import Choices, Count, Name, Settings
+
+
+class Trials(Settings):
+    suites: Choices[Name] | None = None
+    """The suites that [trials.md](trials.md) lists. Empty means all."""
+    datasets: Choices[Name] | None = None
+    """Empty is `cifar10` and `gtsrb` for data trials, and `mnist` and `cifar10` for autoencoders."""
+    variants: Choices[Name] | None = None
+    """Attack families, or kinds of clean case. Empty means all."""
+    count: Count | None = None
+    """Trials of each variant. Empty is the suite's own number."""
+    images: Count | None = None
+    """At most this many suspect images in a data trial, for a quick look."""
+    stages: Choices[Literal["audit", "victim", "retrain", "peers"]] = ["audit"]
+    """Of `audit`, `victim` (train on the poison), `retrain` (on the cleaned set) and `peers`."""
