@@ -64,7 +64,14 @@ rule poison:
     resources:
         **needs(lambda w: resources.for_images(size_of(w.dataset))),
     params:
-        **job("poison", lambda w: {"poison": study.poisons[w.poison], "seed": int(w.seed)}),
+        **job(
+            "poison",
+            lambda w: {
+                "poison": study.poisons[w.poison],
+                "seed": int(w.seed),
+                "code": [study.poisons[w.poison].surrogate],
+            },
+        ),
     shell:
         JOB
 

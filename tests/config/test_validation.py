@@ -4,7 +4,7 @@ from workflow_support import HOME
 
 from trapvine import TrapvineError
 from trapvine.config.reference import reference
-from trapvine.config.repeated_keys import refuse_repeated_keys
+from trapvine.config.files import check_config_file
 from trapvine.config.validation import load_study, over_defaults
 from trapvine.workflow.matrix import Matrix
 
@@ -131,7 +131,7 @@ def test_a_repeated_key_is_refused(tmp_path):
         "vcae: {seeds: [1]}\ntmm:\n  seeds: [1]\n  fpr: 0.1\n  seeds: []"
     )
     with pytest.raises(TrapvineError, match=r"in seeds: .* on lines 3 and 5"):
-        refuse_repeated_keys(tmp_path / "a.yaml")
+        check_config_file(tmp_path / "a.yaml")
 
 
 def test_an_attack_without_eps_runs_once_and_an_adaptive_one_for_each_detector():

@@ -1,5 +1,6 @@
 """`trapvine init`: a first configuration for a user's images."""
 
+import argparse
 import json
 import re
 import shlex
@@ -8,9 +9,6 @@ from pathlib import Path
 from trapvine.config.catalogue import BUILT_IN
 from trapvine.core import artifacts
 from trapvine.core.errors import TrapvineError
-from trapvine.data.classes import number_classes
-from trapvine.data.layouts import read_layout
-from trapvine.data.source import Columns
 
 _TEMPLATE = """\
 # {count:,} images in {classes} classes. Run this study with:
@@ -41,6 +39,16 @@ tmm:
 vcae:
   datasets: []
 """
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("images", type=Path, metavar="FOLDER_OF_IMAGES")
+    parser.add_argument(
+        "--trusted", type=Path, metavar="FOLDER", help="clean images, to audit against"
+    )
+    parser.add_argument(
+        "--output", type=Path, default=Path("study.yaml"), help="default: %(default)s"
+    )
 
 
 def init(images: Path, trusted: Path | None, output: Path) -> int:
@@ -75,11 +83,13 @@ def init(images: Path, trusted: Path | None, output: Path) -> int:
 
 
 def _survey(path: Path) -> tuple[int, int]:
+    from trapvine.data.delivered import Delivered  # too slow to import for --help
+
     if not path.exists():
         raise TrapvineError(f"{path} does not exist.")
-    home, parts = read_layout(path, Columns(None, None, None))
-    classes, labels = number_classes(parts, home)
-    return sum(map(len, labels)), len(classes)
+    delivered = Delivered.open(path)
+    delivered.require_labels()
+    return int((delivered.rows["label"] >= 0).sum()), len(delivered.classes)
 
 
 def _quoted(path: Path) -> str:

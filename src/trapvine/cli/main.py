@@ -1,27 +1,35 @@
-"""The `trapvine` command. Each subcommand imports what it needs, so that --help is instant."""
+"""The `trapvine` command.
+
+Each subcommand NAME is a module beside this one, with the functions `add_arguments(parser)` and
+`NAME(**arguments)`. Only the chosen one is imported.
+"""
 
 import argparse
+import os
 import sys
-from importlib import import_module
+from importlib import import_module, metadata
 from pathlib import Path
 
 from trapvine.core.errors import TrapvineError
 
+COMMANDS = {
+    "init": "write a short configuration for a folder of images",
+    "run": "run the workflow in this folder",
+    "check": "classify and flag image files with a guard",
+    "trace": "show the settings, data and versions behind a result",
+    "prune": "list the kept models and checkpoints that no study here uses",
+}
 ERROR = 2
 
 
 def main(argv: list[str] | None = None) -> int:
-    parser = _parser()
-    argv = sys.argv[1:] if argv is None else argv
-    # What follows `run` is for Snakemake to read.
-    arguments = (
-        {"command": "run", "arguments": argv[1:]}
-        if argv[:1] == ["run"]
-        else vars(parser.parse_args(argv))
-    )
-    name = str(arguments.pop("command"))
     try:
-        return getattr(import_module(f"trapvine.cli.{name}"), name)(**arguments)
+        code = _dispatch(sys.argv[1:] if argv is None else argv)
+        sys.stdout.flush()
+        return code
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python would flush again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except TrapvineError as error:
         print(f"trapvine: {error}", file=sys.stderr)
     except Exception:
@@ -30,47 +38,37 @@ def main(argv: list[str] | None = None) -> int:
     return ERROR
 
 
-def _parser() -> argparse.ArgumentParser:
+def _dispatch(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="trapvine",
         description="Find backdoors in image data, and catch adversarial inputs to a classifier.",
     )
+    version = f"trapvine {metadata.version('trapvine')}"
+    parser.add_argument("--version", action="version", version=version)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    parsers = {
+        name: commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
+        )
+        for name, summary in COMMANDS.items()
+    }
+    name = parser.parse_args(argv[:1]).command if not argv or argv[0] not in parsers else argv[0]
+    module = import_module(f"trapvine.cli.{name}")
+    if name == "run":  # its arguments are for Snakemake to read
+        return module.run(argv[1:])
+    getattr(module, "add_arguments", _add_check_arguments)(parsers[name])
+    return getattr(module, name)(**vars(parsers[name].parse_args(argv[1:])))
 
-    def command(name: str, summary: str, details: str = "") -> argparse.ArgumentParser:
-        description = f"{summary[0].upper()}{summary[1:]}. {details}"
-        return commands.add_parser(name, help=summary, description=description)
 
-    command("run", "run the workflow in this folder, with Snakemake's arguments")
-
-    init = command("init", "write a short configuration for a folder of images")
-    init.add_argument("images", type=Path, metavar="FOLDER_OF_IMAGES")
-    init.add_argument(
-        "--trusted", type=Path, metavar="FOLDER", help="clean images, to audit against"
-    )
-    init.add_argument(
-        "--output", type=Path, default=Path("study.yaml"), help="default: %(default)s"
-    )
-
-    check = command(
-        "check",
-        "classify and flag image files with a guard",
-        "Exits with 0 if all are clean, 1 if any is flagged, and 2 on an error.",
-    )
-    check.add_argument("guard", type=Path, metavar="GUARD", help="results/guards/DATASET/DETECTOR")
-    check.add_argument("images", type=Path, nargs="+", metavar="IMAGES", help="files or folders")
-    check.add_argument("--format", choices=["table", "csv", "json"], default="table")
-    check.add_argument(
+def _add_check_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Exits with 0 if all are clean, 1 if any is flagged, and 2 on an error."
+    parser.add_argument("guard", type=Path, metavar="GUARD", help="results/guards/DATASET/DETECTOR")
+    parser.add_argument("images", type=Path, nargs="+", metavar="IMAGES", help="files or folders")
+    parser.add_argument("--format", choices=["table", "csv", "json"], default="table")
+    parser.add_argument(
         "--allow",
         action="append",
         default=[],
         metavar="MODULE:NAME",
         help="code that it may import",
     )
-
-    trace = command("trace", "show the settings, data and versions behind a result")
-    trace.add_argument("artifact", type=Path, metavar="RESULT", help="a file or folder in results/")
-
-    prune = command("prune", "list the kept models and checkpoints that no study here uses")
-    prune.add_argument("--delete", action="store_true", help="delete them too")
-    return parser

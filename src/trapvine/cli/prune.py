@@ -1,9 +1,14 @@
 """`trapvine prune`: drop kept training that no study in this folder uses."""
 
+import argparse
 from pathlib import Path
 
 from trapvine.workflow import paths
 from trapvine.workflow.provenance import read_provenance
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--delete", action="store_true", help="delete them too")
 
 
 def prune(delete: bool) -> int:

@@ -1,9 +1,16 @@
 """`trapvine trace`: the provenance of a result and of all that it was made from."""
 
+import argparse
 import json
 from pathlib import Path
 
 from trapvine.workflow.provenance import read_provenance
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "artifact", type=Path, metavar="RESULT", help="a file or folder in results/"
+    )
 
 
 def trace(artifact: Path) -> int:

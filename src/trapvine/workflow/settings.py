@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from trapvine.config.repeated_keys import refuse_repeated_keys
+from trapvine.config.files import check_config_file
 from trapvine.config.study import Study
 from trapvine.config.validation import load_study, over_defaults
 from trapvine.core.errors import TrapvineError
@@ -20,8 +20,8 @@ _VARIABLE = "TRAPVINE_STUDY"
 def study_of_run(workflow: Any, defaults: Path, config: Mapping[str, Any]) -> Study:
     # A cluster job reads the Snakefile again, maybe days later: it gets the settings as they were.
     if workflow.is_main_process or _VARIABLE not in os.environ:
-        for file in workflow.config_settings.configfiles:
-            refuse_repeated_keys(Path(file))
+        for file in [defaults, *workflow.config_settings.configfiles]:
+            check_config_file(Path(file))
         os.environ[_VARIABLE] = json.dumps(over_defaults(defaults, config), default=str)
     study = load_study(json.loads(os.environ[_VARIABLE]), check_paths=False)
     if study.name and study.name.lower() in paths.TOP_LEVEL_NAMES:
