@@ -34,9 +34,7 @@ def preset_recipe(
         settings, {"tmm": {"models": {model: {"per_dataset": {dataset: changes or {}}}}}}
     )
     settings = merged(settings, {"datasets": {dataset: {"path": "any"}}})
-    return load_study(over_defaults(HOME / "config.yaml", settings), check_paths=False).recipe(
-        model, dataset
-    )
+    return load_study(over_defaults(HOME / "config.yaml", settings)).recipe(model, dataset)
 
 
 def trained(

@@ -69,7 +69,7 @@ def kept_data(wildcards):
 
 
 def size_of(dataset):
-    return resources.Size.of(Path(at(paths.DATASET, dataset=dataset)))
+    return resources.DatasetSize.of(Path(at(paths.DATASET, dataset=dataset)))
 
 
 def contents_of(path):

@@ -33,7 +33,7 @@ rule prepare:
     threads: study.compute.threads
     resources:
         # Its size is not known before it has run.
-        **needs(lambda w: resources.for_images(resources.Size(), work_per_value=5e4)),
+        **needs(lambda w: resources.for_images(resources.DatasetSize(), work_per_value=5e4)),
     params:
         **job(
             "prepare",

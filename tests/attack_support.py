@@ -6,6 +6,7 @@ from scipy.stats import entropy
 from torch import nn
 
 from trapvine.attacks.interface import Task, Victim
+from trapvine.attacks.query_log import QueryLog
 from trapvine.attacks.stock import run_stock
 from trapvine.config.registry import ATTACKS
 from trapvine.core.plugins import resolve
@@ -49,9 +50,7 @@ def correct_digits(digits, model, count):
 def attack(name, model, images, labels, targets=None, eps=None, victim=None, **options):
     entry, task = ATTACKS[name], Task(images.clone(), labels, targets, eps)
     torch.manual_seed(0)
-    found = resolve(entry.code)(
-        victim or Victim(model, len(images)), task, **entry.options | options
-    )
+    found = resolve(entry.code)(victim or Victim(model), task, **entry.options | options)
     assert not model.training
     assert ((found >= 0) & (found <= 1)).all()
     return found.detach()
@@ -99,9 +98,9 @@ def checked_queries(name, model, images, labels, **settings):
     serials = torch.linspace(0, 1, count)[:, None, None, None].expand(-1, 1, height, width)
     twins = torch.cat([serials, images], 1).repeat_interleave(2, 0)
     labels = torch.stack([(labels + 1) % model.outputs, labels], 1).flatten()
-    victim = Victim(watched, len(twins))
-    attack(name, watched, twins, labels, victim=victim, **settings)
-    queries, peaks = victim.queries.view(count, 2), victim.peaks["entropy"].view(count, 2)
+    log = QueryLog(watched, len(twins))
+    attack(name, watched, twins, labels, victim=Victim(watched, observer=log), **settings)
+    queries, peaks = log.queries.view(count, 2), log.peaks["entropy"].amax(1).view(count, 2)
     assert queries.sum(1).tolist() == [len(seen) for seen in witness.entropies]
     assert np.allclose(peaks.amax(1), [max(seen) for seen in witness.entropies], atol=1e-5)
     assert np.allclose(peaks[:, 0], [seen[0] for seen in witness.entropies], atol=1e-5)

@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from trapvine.config.registry import DETECTORS, DetectorEntry
+from trapvine.config.entries import DetectorEntry
+from trapvine.config.registry import DETECTORS
 from trapvine.detectors.calibration import calibrate
 from trapvine.detectors.detector import make_detector
 

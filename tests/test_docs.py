@@ -29,7 +29,7 @@ def test_configuration_examples_are_valid(page, tmp_path, monkeypatch):
     write_example_files(tmp_path)
     monkeypatch.chdir(tmp_path)
     for block in blocks(page, "yaml"):
-        load_study(over_defaults(HOME / "config.yaml", yaml.safe_load(block)), check_paths=False)
+        load_study(over_defaults(HOME / "config.yaml", yaml.safe_load(block)))
 
 
 @pages_with(None)

@@ -2,7 +2,7 @@ from pathlib import Path
 
 from trapvine.attacks.runner import Runner
 from trapvine.config.cells import Cell
-from trapvine.config.registry import AttackEntry
+from trapvine.config.entries import AttackEntry
 from trapvine.core import artifacts
 from trapvine.data.dataset import Dataset
 from trapvine.detectors.detector import load_detector

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from trapvine.config.registry import DetectorEntry
+from trapvine.config.entries import DetectorEntry
 from trapvine.data.dataset import Dataset
 from trapvine.detectors.calibration import calibrate
 from trapvine.detectors.detector import make_detector

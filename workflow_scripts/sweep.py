@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Any
 
-from trapvine.config.registry import AttackEntry
+from trapvine.config.entries import AttackEntry
 from trapvine.config.tmm import Checks
 from trapvine.core import artifacts
 from trapvine.data.dataset import Dataset

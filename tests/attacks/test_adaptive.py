@@ -6,11 +6,13 @@ import torch
 from attack_support import attack, boundary_distances, correct_digits, linear_case
 from scipy.optimize import linprog
 
+from trapvine.attacks.defence import averaged_if_random, draws_for
 from trapvine.attacks.interface import Task, Victim
+from trapvine.attacks.query_log import QueryLog
 from trapvine.attacks.search import Search
 from trapvine.attacks.selective import without
 from trapvine.config.registry import ATTACKS, DETECTORS
-from trapvine.detectors.detector import Detector, draws_for, make_detector
+from trapvine.detectors.detector import Detector, make_detector
 from trapvine.detectors.rejection import NearTie
 from trapvine.evaluation.scores import score_attack
 
@@ -24,9 +26,9 @@ def near_tie(model, kind=NearTie):
     return detector
 
 
-def best_leads(model, images, labels):
-    """The most by which any wrong class can lead all others, within EPS."""
-    weight, leads = model.network[1].weight.numpy(), []
+def best_margins(model, images, labels):
+    """The most by which any wrong class can beat all others, within EPS."""
+    weight, margins = model.network[1].weight.numpy(), []
     for logits, label in zip(model(images).numpy(), labels, strict=True):
         solved = []
         for target in set(range(len(weight))) - {int(label)}:
@@ -34,38 +36,39 @@ def best_leads(model, images, labels):
             bounds = [(-EPS, EPS)] * weight.shape[1] + [(None, None)]
             rows = np.column_stack([slopes, np.ones(len(slopes))])
             solved.append(-linprog([0] * weight.shape[1] + [-1], rows, -gaps, bounds=bounds).fun)
-        leads.append(max(solved))
-    return torch.tensor(leads)
+        margins.append(max(solved))
+    return torch.tensor(margins)
 
 
 def beaten(name, detector, images, labels, eps=EPS, **options):
-    victim = Victim(detector.model, len(images), detector)
+    log = QueryLog(detector.model, len(images))
+    victim = Victim(detector.model, averaged_if_random(detector), observer=log)
     found = attack(name, detector.model, images, labels, eps=eps, victim=victim, **options)
     assert (found - images).abs().max() <= eps + 1e-6
     judged = detector.judge(found)
-    return (judged["prediction"] != labels) & (judged["score"] <= 0), found, victim
+    return (judged["prediction"] != labels) & (judged["score"] <= 0), found, log
 
 
 @pytest.fixture(scope="module")
 def linear():
     model, images, labels = linear_case(5, count=60)
-    return near_tie(model), images, labels, best_leads(model, images, labels)
+    return near_tie(model), images, labels, best_margins(model, images, labels)
 
 
 @pytest.mark.parametrize(("name", "slack"), [("margin", 0.1), ("selective", 0.1), ("query", 0.5)])
 def test_it_crosses_the_flagged_band_wherever_that_can_be_done(linear, name, slack):
-    detector, images, labels, leads = linear
+    detector, images, labels, margins = linear
     won, _, _ = beaten(name, detector, images, labels)
-    assert (leads > BAND + slack).sum() >= 5
-    assert won[leads > BAND + slack].all()
-    assert (leads < BAND).sum() >= 10
-    assert not won[leads < BAND].any()
+    assert (margins > BAND + slack).sum() >= 5
+    assert won[margins > BAND + slack].all()
+    assert (margins < BAND).sum() >= 10
+    assert not won[margins < BAND].any()
 
 
 def test_noise_is_a_control_that_wins_far_less(linear):
-    detector, images, labels, leads = linear
+    detector, images, labels, margins = linear
     won, found, _ = beaten("random-noise", detector, images, labels)
-    assert won.sum() < (leads > BAND).sum() / 4
+    assert won.sum() < (margins > BAND).sum() / 4
     assert (found - images).abs().numpy() == pytest.approx(EPS, abs=1e-6)
 
 
@@ -93,7 +96,7 @@ def test_the_first_target_is_the_nearest_class():
     model.network[1].bias[::2] *= 3
     logits, weight = model(images), model.network[1].weight
     labels = logits.argmax(1)
-    (targets,) = Search(Victim(model, 12), Task(images, labels, None, EPS)).targets(1)
+    (targets,) = Search(Victim(model), Task(images, labels, None, EPS)).targets(1)
     gaps = logits[range(12), labels] - logits[range(12), targets]
     distances = gaps / (weight[labels] - weight[targets]).abs().sum(1)
     torch.testing.assert_close(distances, boundary_distances(model, images, labels, norm=1))
@@ -112,8 +115,8 @@ def test_low_frequency_gets_past_the_live_alarm_where_margin_sets_it_off(digits,
     images, labels, _ = correct_digits(digits, trap_model, 32)
     detector, unseen = make_detector("tmm-l", DETECTORS["tmm-l"], trap_model), {}
     for name in "margin", "low-frequency":
-        won, _, victim = beaten(name, detector, images, labels, eps=0.3)
-        unseen[name] = (won & (victim.peaks["trap"] <= 0)).float().mean()
+        won, _, log = beaten(name, detector, images, labels, eps=0.3)
+        unseen[name] = (won & (log.peaks["trap"].amax(1) <= 0)).float().mean()
     assert unseen["low-frequency"] > unseen["margin"] + 0.2
 
 
@@ -152,6 +155,6 @@ def test_a_signal_smaller_than_the_clearance_is_beaten_all_the_same(linear):
             logits, signals = super().signals(images)
             return logits, {"tie": 1e-6 * (signals["tie"] + BAND) - BAND}
 
-    detector, images, labels, leads = linear
+    detector, images, labels, margins = linear
     won, _, _ = beaten("selective", near_tie(detector.model, Tiny), images, labels)
-    assert won[leads > BAND + 0.1].all()
+    assert won[margins > BAND + 0.1].all()

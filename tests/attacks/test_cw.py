@@ -49,16 +49,20 @@ def test_black_and_white_pixels_move():
     assert wins(model, attack("cw", model, images, labels, steps=30), labels).all()
 
 
-@pytest.mark.parametrize("targeted", [False, True])
-def test_it_wins_wherever_torchattacks_does(digits, trap_model, targeted):
-    images, labels, targets = correct_digits(digits, trap_model, 8)
-    targets = targets if targeted else None
-    theirs = stock(torchattacks.CW(trap_model), images, labels, targets)
-    ours = attack("cw", trap_model, images, labels, targets)
-    assert wins(trap_model, ours, labels, targets).all()
-    won = wins(trap_model, theirs, labels, targets)
+def test_it_wins_wherever_torchattacks_does(digits, trap_model):
+    images, labels, _ = correct_digits(digits, trap_model, 8)
+    theirs = stock(torchattacks.CW(trap_model), images, labels)
+    ours = attack("cw", trap_model, images, labels)
+    assert wins(trap_model, ours, labels).all()
+    won = wins(trap_model, theirs, labels)
     assert won.any()
     assert lengths(ours, images)[won].sum() <= lengths(theirs, images)[won].sum()
+
+
+def test_it_reaches_its_targets_on_digits(digits, trap_model):
+    images, labels, targets = correct_digits(digits, trap_model, 8)
+    attacked = attack("cw", trap_model, images, labels, targets)
+    assert wins(trap_model, attacked, labels, targets).all()
 
 
 def test_a_failure_returns_the_clean_image():

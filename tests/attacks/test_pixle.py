@@ -6,7 +6,7 @@ from attack_support import attack, checked_queries, correct_digits, linear_case,
 
 @pytest.mark.parametrize("targeted", [False, True])
 def test_it_wins_as_often_as_torchattacks(targeted):
-    model, images, labels = linear_case(10, count=200, shape=(1, 16, 16))
+    model, images, labels = linear_case(10, count=200, shape=(3, 16, 16))
     targets = (labels + 1) % 10 if targeted else None
     # A budget so small that neither wins everywhere.
     peer = torchattacks.Pixle(model, restarts=2, max_iterations=4)

@@ -4,9 +4,11 @@ import torch
 
 from trapvine import TrapvineError
 from trapvine.attacks.interface import Victim
+from trapvine.attacks.query_log import QueryLog
 from trapvine.attacks.runner import Runner
 from trapvine.config.cells import Cell
-from trapvine.config.registry import ATTACKS, AttackEntry
+from trapvine.config.entries import AttackEntry
+from trapvine.config.registry import ATTACKS
 from trapvine.detectors.detector import Detector
 from trapvine.evaluation.scores import score_attack
 
@@ -54,15 +56,15 @@ def test_the_trap_catches_pgd_but_not_an_attack_that_knows_it(digits, tmm_o):
 def test_each_query_counts_for_its_own_image(trap_model):
     torch.manual_seed(0)
     victim, first, second = (
-        Victim(trap_model, 3),
+        Victim(trap_model, observer=(log := QueryLog(trap_model, 3))),
         torch.rand(3, 1, 14, 14),
         torch.zeros(2, 1, 14, 14),
     )
     logits = torch.cat([victim(first), victim(second, torch.tensor([2, 2]))])
     entropy = torch.distributions.Categorical(logits=logits).entropy()
-    assert victim.queries.tolist() == [1, 1, 3]
+    assert log.queries.tolist() == [1, 1, 3]
     torch.testing.assert_close(
-        victim.peaks["entropy"], torch.stack([entropy[0], entropy[1], entropy[2:].max()])
+        log.peaks["entropy"].amax(1), torch.stack([entropy[0], entropy[1], entropy[2:].max()])
     )
     with pytest.raises(ValueError, match="pass `rows`"):
         victim(second)

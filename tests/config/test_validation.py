@@ -23,6 +23,17 @@ def test_numbers_read_as_people_write_them():
     assert study.attack("pgd").options == {"steps": 100, "step_share": 0.25}
 
 
+def test_a_built_in_cost_follows_the_options_and_a_users_own_is_declared():
+    own = "{a: {code: 'json:loads', passes: 7, options: {seed: 12345, shift: 0.5}}}"
+    options = "{cw: {searches: 1}, lid: {attack: fgsm}, a: {seed: 99999, shift: -1}}"
+    study = load(f"tmm: {{own_attacks: {own}, options: {options}}}")
+    assert (study.attack("cw").passes, study.detector("lid").passes) == (300, 3 * 500 + 100)
+    assert (study.attack("a").passes, study.attack("a").options) == (
+        7,
+        {"seed": 99999, "shift": -1},
+    )
+
+
 def test_each_data_set_gets_its_own_defaults_and_changes():
     study = load(
         "{tmm: {models: {tmm: {trap: {size: 3}, per_dataset: {svhn: {trap: {share: 0.2}}}}}}}"
@@ -56,38 +67,55 @@ def test_each_data_set_gets_its_own_defaults_and_changes():
         ("tmm: {images: 2.5}", "tmm.images", "integer"),
         ("tmm: {images: true}", "tmm.images", "number"),
         ("tmm: {modes: [targeted]}", "tmm.modes", "drop margin"),
-        ("tmm: {options: {pgd: {step: 3}}}", "tmm.options.pgd", "Did you mean steps?"),
-        ("tmm: {options: {pgd: {steps: -3}}}", "tmm.options.pgd.steps", "50"),
+        ("tmm: {options: {pgd: {step: 3}}}", "tmm.options.pgd.step", "Did you mean steps?"),
+        ("tmm: {options: {pgd: {steps: -3}}}", "tmm.options.pgd.steps", "or equal to 1"),
+        ("tmm: {options: {pgd: {steps: 2.5}}}", "tmm.options.pgd.steps", "integer"),
+        ("tmm: {options: {lid: {eps: 4}}}", "tmm.options.lid.eps", "4/255"),
+        (
+            "tmm: {options: {low-frequency: {berth: 3}}}",
+            "tmm.options.low-frequency.berth",
+            "Remove",
+        ),
+        (
+            "tmm: {own_attacks: {a: {code: 'json:loads', rough: true}}}",
+            "tmm.own_attacks.a.rough",
+            "low_precision",
+        ),
+        (
+            "tmm: {own_attacks: {a: {code: 'json:loads', options: {b: 1}}}, options: {a: {b: x}}}",
+            "tmm.options.a.b",
+            "number",
+        ),
         ("tmm: {models: {tmm: {architecture: wrn-20-8}}}", "tmm.models.tmm.architecture", "22"),
         (
             "tmm: {models: {tmm: {architecture: 'nowhere:net'}}}",
             "tmm.models.tmm.architecture",
             "nowhere.py",
         ),
-        ("tmm: {models: {tmm: {weights: no.pt}}}", "tmm.models.tmm.weights", "does not exist"),
         ("tmm:", "tmm", "keys and values"),
         ("vcae: {datasets: [cifar]}", "vcae.datasets", "Did you mean cifar10?"),
         ("vcae: {autoencoder: {latent: 12}}", "vcae", "quasi-Monte Carlo"),
         ("datasets: {mine: {}}", "datasets.mine.path", "needs a path"),
-        ("datasets: {mine: {path: nowhere}}", "datasets.mine.path", "nowhere does not exist"),
         ("datasets: {my set: {path: .}}", "datasets.my set", "letters, digits"),
         ("audit: {run: [x], cases: {x: {suspect: digits}}}", "audit.cases.x.trusted", "missing"),
         ("audit: {run: [x], cases: {x: {trusted: digits}}}", "audit.cases.x", "either suspect"),
         (
             "tmm: {options: {tmm-o: {probe_opacity: 5}}}",
             "tmm.options.tmm-o.probe_opacity",
-            "at most 1",
+            "or equal to 1",
         ),
-        ("tmm: {options: {tmm-o: {probe_opacity: -1}}}", "tmm.options.tmm-o.probe_opacity", "0.0"),
+        (
+            "tmm: {options: {tmm-o: {probe_opacity: -1}}}",
+            "tmm.options.tmm-o.probe_opacity",
+            "or equal to 0",
+        ),
         ("tmm: {options: {lid: {attack: fgms}}}", "tmm.options.lid.attack", "Did you mean fgsm?"),
         ("tmm: {train: [clean]}", "tmm.detectors", "tmm-o needs a trap model"),
         ("tmm: {train: [tmm], attacks: [transfer]}", "tmm.attacks", "second model"),
         ("tmm: {models: {tmm: {trapdoor: {}}}}", "tmm.models.tmm", "either trap or trapdoor"),
-        ("datasets: {mine: {path: ~nobody-here/x}}", "datasets.mine.path", "does not exist"),
         ("tmm: {attacks: [equation2], detectors: [tmm-o, lid]}", "tmm.attacks", "the clean model"),
         ("tmm: {attacks: [margin], detectors: []}", "tmm.detectors", "needs a detector"),
         ("tmm: {only_on: {tmm-o: [clean]}}", "tmm.only_on.tmm-o", "that it suits"),
-        ("name: tables", "name", "another name"),
     ],
 )
 def test_a_fault_gets_one_line_with_its_key_and_fix(text, key, fix):

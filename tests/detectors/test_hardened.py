@@ -11,7 +11,7 @@ from trapvine.config.validation import load_study, over_defaults
 from trapvine.detectors.calibration import calibrate
 from trapvine.detectors.detector import make_detector
 from trapvine.training.classifier import train_classifier
-from trapvine.training.optimisers import orthogonalised
+from trapvine.training.muon import orthogonalised
 from trapvine.training.robust import perturbed
 
 

@@ -6,7 +6,7 @@ from scipy.stats import entropy
 
 from trapvine import TrapvineError
 from trapvine.config.registry import DETECTORS
-from trapvine.detectors.calibration import calibrate, joint_thresholds
+from trapvine.detectors.calibration import calibrate
 from trapvine.detectors.detector import load_detector, make_detector
 from trapvine.models.signals import log_entropy
 
@@ -38,17 +38,6 @@ def test_the_published_thresholds_flag_what_the_paper_describes(digits, trap_mod
         assert ((judged[f"margin_{name}"] > 0).numpy() == flags).all()
     assert ((judged["score"] > 0).numpy() == np.any(list(expected.values()), axis=0)).all()
     assert 0 < (judged["score"] > 0).sum() < len(test)
-
-
-@pytest.mark.parametrize("filters", [1, 3])
-def test_new_clean_data_is_flagged_at_the_target_rate(filters):
-    rng, rates = np.random.default_rng(0), []
-    for _ in range(300):
-        signals = rng.random((filters, 400))
-        fixed = rng.random(400) < 0.01
-        thresholds = joint_thresholds(dict(enumerate(signals)), fixed, 0.05)
-        rates.append(1 - 0.99 * np.prod(list(thresholds.values())))  # exact, for uniform signals
-    assert 0.04 < np.mean(rates) <= 0.051
 
 
 def test_calibration_may_tighten_the_trap_filter_but_never_loosens_it(digits, tmm_o):

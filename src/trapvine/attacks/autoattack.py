@@ -11,7 +11,7 @@ import torchattacks
 from torch import Tensor
 
 from trapvine.attacks.interface import Task, Victim
-from trapvine.attacks.stock import Queries
+from trapvine.attacks.stock import StockModel
 
 
 def autoattack(victim: Victim, task: Task, steps: int, classes: int, kiloqueries: float) -> Tensor:
@@ -22,10 +22,10 @@ def autoattack(victim: Victim, task: Task, steps: int, classes: int, kiloqueries
     # Targets go by their rank among the logits, where the true class is first.
     ranks = range(2, min(classes + 1, victim.model.outputs) + 1)
     runs = [
-        partial(_apgd, eps=eps, steps=steps),
-        *(partial(_apgd_targeted, eps=eps, steps=steps, rank=rank) for rank in ranks),
-        *(partial(_fab_targeted, eps=eps, steps=steps, rank=rank) for rank in ranks),
-        partial(_square, eps=eps, queries=round(1000 * kiloqueries)),
+        partial(_apgd, steps=steps),
+        *(partial(_apgd_targeted, steps=steps, rank=rank) for rank in ranks),
+        *(partial(_fab_targeted, steps=steps, rank=rank) for rank in ranks),
+        partial(_square, queries=round(1000 * kiloqueries)),
     ]
     attacked = clean.clone()
     with torch.no_grad():
@@ -34,9 +34,7 @@ def autoattack(victim: Victim, task: Task, steps: int, classes: int, kiloqueries
         if not len(rows):
             break
         images, labels = clean[rows], task.labels[rows]
-        # FAB and Square go by differences that bfloat16 would blur.
-        model = Queries(victim, rows, rough=run.func in (_apgd, _apgd_targeted))
-        found = run(model, images, labels).detach()
+        found = run(victim, rows, Task(images, labels, None, eps)).detach()
         # FAB looks for the nearest success, which may lie outside the ball.
         found = found.clamp(images - eps, images + eps)
         with torch.no_grad():
@@ -46,8 +44,10 @@ def autoattack(victim: Victim, task: Task, steps: int, classes: int, kiloqueries
     return attacked
 
 
-def _apgd(model: Queries, images: Tensor, labels: Tensor, eps: float, steps: int) -> Tensor:
-    return torchattacks.APGD(model, eps=eps, steps=steps).attack_single_run(images, labels)[-1]
+def _apgd(victim: Victim, rows: Tensor, task: Task, steps: int) -> Tensor:
+    model = StockModel(partial(victim.estimate, rows=rows), rows.device)
+    attack = torchattacks.APGD(model, eps=task.eps, steps=steps)
+    return attack.attack_single_run(task.images, task.labels)[-1]
 
 
 class _ApgdForAnyOutputs(torchattacks.APGDT):
@@ -58,36 +58,31 @@ class _ApgdForAnyOutputs(torchattacks.APGDT):
         return (logits.gather(1, targets[:, None]) - logits.gather(1, labels[:, None]))[:, 0]
 
 
-def _apgd_targeted(
-    model: Queries, images: Tensor, labels: Tensor, eps: float, steps: int, rank: int
-) -> Tensor:
-    attack = _ApgdForAnyOutputs(model, eps=eps, steps=steps)
+def _apgd_targeted(victim: Victim, rows: Tensor, task: Task, steps: int, rank: int) -> Tensor:
+    model = StockModel(partial(victim.estimate, rows=rows), rows.device)
+    attack = _ApgdForAnyOutputs(model, eps=task.eps, steps=steps)
     attack.target_class = rank
-    return attack.attack_single_run(images, labels)[-1]
+    return attack.attack_single_run(task.images, task.labels)[-1]
 
 
-def _fab_targeted(
-    model: Queries, images: Tensor, labels: Tensor, eps: float, steps: int, rank: int
-) -> Tensor:
-    attack = torchattacks.FAB(model, eps=eps, steps=steps, multi_targeted=True)
+def _fab_targeted(victim: Victim, rows: Tensor, task: Task, steps: int, rank: int) -> Tensor:
+    # FAB and Square compare logits that differ too little for an estimate.
+    model = StockModel(partial(victim, rows=rows), rows.device)
+    attack = torchattacks.FAB(model, eps=task.eps, steps=steps, multi_targeted=True)
     attack.target_class = rank
-    # Given labels, it would drop an image that rounding tips over. Its own predictions keep all.
+    # Given labels, it would drop any image that rounding misclassifies, and so lose the rows.
     with torch.no_grad():
-        return attack.attack_single_run_targeted(images)
+        return attack.attack_single_run_targeted(task.images)
 
 
-def _square(model: Queries, images: Tensor, labels: Tensor, eps: float, queries: int) -> Tensor:
-    rows = model.rows
-    assert rows is not None
-
+def _square(victim: Victim, rows: Tensor, task: Task, queries: int) -> Tensor:
     # Square drops finished images, and only hands its labels on to the loss. So it gets
     # positions for labels, and they tell the loss which images are left.
     def margin_and_loss(tried: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
-        logits = model.victim(tried, rows[positions])
-        margin = -Task(images, labels, None, eps).lead(logits, positions)
+        margin = -task.logit_margin(victim(tried, rows[positions]), positions)
         return margin, margin.clone()
 
-    attack = torchattacks.Square(model, eps=eps, n_queries=queries)
+    attack = torchattacks.Square(StockModel(victim, rows.device), eps=task.eps, n_queries=queries)
     attack.margin_and_loss = margin_and_loss
-    attack.init_hyperparam(images)
-    return attack.attack_single_run(images, torch.arange(len(images), device=images.device))[-1]
+    attack.init_hyperparam(task.images)
+    return attack.attack_single_run(task.images, torch.arange(len(rows), device=rows.device))[-1]

@@ -14,16 +14,11 @@ def deepfool(victim: Victim, task: Task, steps: int, classes: int, overshoot: fl
     rows = torch.arange(len(attacked), device=attacked.device)
     for _ in range(steps):
         images = attacked[rows].requires_grad_()
-        with torch.set_grad_enabled(not victim.rough):
-            logits = victim(images, rows)
-        going = task.lead(logits, rows) <= CLEARANCE
+        logits = victim.refine(images, victim.estimate(images, rows))
+        going = task.logit_margin(logits, rows) <= CLEARANCE
         if not going.any():
             break
-        if victim.rough:
-            # Exact values with rough slopes: nearly all the time goes into the slopes.
-            rough = victim.rough(images)
-            logits = logits + (rough - rough.detach())
-        own, others = task.contest(logits, rows)
+        own, others = task.split(logits, rows)
         ranking = others.detach().clone()
         if victim.model.trap:
             # Its logit can be the lowest, and its boundary still the nearest.

@@ -4,8 +4,8 @@ import torchattacks
 from torch import Tensor
 
 from trapvine.attacks.interface import Task, Victim
-from trapvine.attacks.stock import run_stock
+from trapvine.attacks.stock import StockModel, run_stock
 
 
 def fgsm(victim: Victim, task: Task) -> Tensor:
-    return run_stock(torchattacks.FGSM(victim, task.eps), task)
+    return run_stock(torchattacks.FGSM(StockModel(victim, task.images.device), task.eps), task)

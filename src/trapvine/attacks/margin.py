@@ -6,14 +6,20 @@ import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_max_pool2d, interpolate, max_pool2d
 
-from trapvine.attacks.interface import Task, Victim, behind
+from trapvine.attacks.defence import with_gradient_of
+from trapvine.attacks.interface import Task, Victim, margin_loss
 from trapvine.attacks.search import Search
 
 # The hinges pull this far past each boundary, so that the optimiser does not stall on it.
 _OVERSHOOT = 0.05
+# A live detector flags any query, so its hinge must act long before the threshold.
+_LIVE_OVERSHOOT = 3
 # A filter on near ties pushes back from the boundary as hard as the class pulls towards it.
 _CLASS_WEIGHT = 2
-_FLAT, _CAUTION = 0.02, 0.3
+# A pixel is flat if its neighbours span less than this.
+_FLAT = 0.02
+# Steps that may change flat regions are smaller by this factor.
+_FLAT_STEP_SHARE = 0.3
 # With a larger budget, steps start as for this one and grow: coarse noise is easy to detect.
 _SUBTLE_EPS = 4 / 255
 _MOMENTUM, _SMOOTHING = 0.9, 0.999
@@ -27,7 +33,10 @@ def margin(victim: Victim, task: Task, steps: int, step_share: float, classes: i
     """
     search = Search(victim, task)
     step = step_share * search.eps
-    step_sizes = [step * _textured(task.images), torch.full_like(task.images, _CAUTION * step)]
+    step_sizes = [
+        step * _textured(task.images),
+        torch.full_like(task.images, _FLAT_STEP_SHARE * step),
+    ]
     for targets in search.targets(classes):
         for step_size in step_sizes:
             _descend(search, targets, steps, step_size, _OVERSHOOT)
@@ -35,25 +44,16 @@ def margin(victim: Victim, task: Task, steps: int, step_share: float, classes: i
 
 
 def low_frequency(
-    victim: Victim,
-    task: Task,
-    steps: int,
-    step_share: float,
-    classes: int,
-    scale: float,
-    berth: float,
+    victim: Victim, task: Task, steps: int, step_share: float, classes: int, scale: float
 ) -> Tensor:
-    """A smooth change, `scale` times coarser than the image.
-
-    Against a live detector it steers away from any filter whose margin is within `berth` of 0.
-    """
+    """A smooth change, `scale` times coarser than the image."""
     search = Search(victim, task)
-    *leading, height, width = task.images.shape
+    *batch, height, width = task.images.shape
     coarse = (math.ceil(side / max(scale, 1)) for side in (height, width))
-    step_size = task.images.new_full((*leading, *coarse), step_share * search.eps)
-    live = victim.detector is not None and victim.detector.live
+    step_size = task.images.new_full((*batch, *coarse), step_share * search.eps)
+    live = victim.defence is not None and victim.defence.live
     for targets in search.targets(classes):
-        _descend(search, targets, steps, step_size, berth if live else _OVERSHOOT)
+        _descend(search, targets, steps, step_size, _LIVE_OVERSHOOT if live else _OVERSHOOT)
     return search.attacked
 
 
@@ -63,7 +63,9 @@ def _textured(images: Tensor) -> Tensor:
     return highest - lowest > _FLAT
 
 
-def _descend(search: Search, targets: Tensor, steps: int, step_size: Tensor, berth: float) -> None:
+def _descend(
+    search: Search, targets: Tensor, steps: int, step_size: Tensor, overshoot: float
+) -> None:
     """Optimise a change of `step_size`'s shape, which is stretched over the image."""
     clean, size = search.task.images, step_size.shape[2:]
     room_below, room_above = (
@@ -77,15 +79,15 @@ def _descend(search: Search, targets: Tensor, steps: int, step_size: Tensor, ber
         stretched = interpolate(change.requires_grad_(), clean.shape[2:], mode="bilinear")
         clipped = search.within_reach(clean[rows] + stretched.detach())
         # The gradient passes the clipping, so that a pixel at its limit can come back.
-        answer = search.ask(clipped + (stretched - stretched.detach()))
-        loss = _CLASS_WEIGHT * (behind(answer.logits, targets[rows]) + _OVERSHOOT).relu().sum()
-        (gradient,) = torch.autograd.grad(loss + (answer.margins + berth).relu().sum(), change)
+        answer = search.ask(with_gradient_of(stretched, clipped))
+        loss = _CLASS_WEIGHT * (margin_loss(answer.logits, targets[rows]) + _OVERSHOOT).relu().sum()
+        (gradient,) = torch.autograd.grad(loss + (answer.margins + overshoot).relu().sum(), change)
 
         going, rows = answer.going, search.rows
         mean = mean[going].lerp(gradient[going], 1 - _MOMENTUM)
         square = square[going].lerp(gradient[going].square(), 1 - _SMOOTHING)
         spread = (square / (1 - _SMOOTHING**step)).sqrt() + 1e-12
-        warmth = min(_SUBTLE_EPS / search.eps, 1) ** max(1 - 2 * step / steps, 0)
+        warm_up = min(_SUBTLE_EPS / search.eps, 1) ** max(1 - 2 * step / steps, 0)
         direction = mean / (1 - _MOMENTUM**step) / spread
-        change = change.detach()[going] - warmth * step_size[rows] * direction
+        change = change.detach()[going] - warm_up * step_size[rows] * direction
         change = change.clamp(-room_below[rows], room_above[rows])

@@ -15,7 +15,7 @@ def pixle(victim: Victim, task: Task, restarts: int, iterations: int) -> Tensor:
     rows = torch.arange(len(best), device=best.device)
     logits = victim(best)
     best_odds = _log_odds(task, logits, rows)
-    rows = rows[task.lead(logits) <= CLEARANCE]
+    rows = rows[task.logit_margin(logits) <= CLEARANCE]
     for _ in range(restarts):
         start = best.clone()
         for _ in range(iterations):
@@ -23,7 +23,7 @@ def pixle(victim: Victim, task: Task, restarts: int, iterations: int) -> Tensor:
                 return best
             tried = _scatter_patch(task.images[rows], start[rows])
             logits = victim(tried, rows)
-            odds, won = _log_odds(task, logits, rows), task.lead(logits, rows) > CLEARANCE
+            odds, won = _log_odds(task, logits, rows), task.logit_margin(logits, rows) > CLEARANCE
             kept = won | (odds > best_odds[rows])
             best[rows[kept]], best_odds[rows[kept]] = tried[kept], odds[kept]
             rows = rows[~won]
@@ -32,7 +32,7 @@ def pixle(victim: Victim, task: Task, restarts: int, iterations: int) -> Tensor:
 
 def _log_odds(task: Task, logits: Tensor, rows: Tensor) -> Tensor:
     """Ranks tries as the paper's probability does, but a confident model cannot round it to 1."""
-    own, others = task.contest(logits, rows)
+    own, others = task.split(logits, rows)
     return others.logsumexp(1) - own if task.targets is None else own - others.logsumexp(1)
 
 

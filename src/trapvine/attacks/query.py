@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from trapvine.attacks.interface import CLEARANCE, Task, Victim, behind
+from trapvine.attacks.interface import CLEARANCE, Task, Victim, margin_loss
 from trapvine.attacks.search import Search
 
 # The squares' side falls from this share of the image's, by the second factor over the run.
@@ -48,9 +48,9 @@ def random_noise(victim: Victim, task: Task, steps: int) -> Tensor:
 
 
 def _shortfall(victim: Victim, logits: Tensor, labels: Tensor) -> Tensor:
-    """How far the best wrong real class is from leading; 0 once it does."""
+    """How far the best wrong real class is from winning; 0 once it wins."""
     wrong = logits[:, : len(victim.model.classes)].scatter(1, labels[:, None], -torch.inf)
-    return (behind(logits, wrong.argmax(1)) + CLEARANCE).relu()
+    return (margin_loss(logits, wrong.argmax(1)) + CLEARANCE).relu()
 
 
 def _repainted(clean: Tensor, best: Tensor, eps: float, step: int, steps: int) -> Tensor:

@@ -1,5 +1,6 @@
 """Run any attack over test images in fixed chunks, and check what it returns."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,19 +8,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from trapvine.attacks.defence import Defence, averaged_if_random
 from trapvine.attacks.interface import Task, Victim
+from trapvine.attacks.low_precision import LowPrecisionVictim, low_precision_copy
+from trapvine.attacks.query_log import QueryLog, Recorder
 from trapvine.compute.batches import in_batches
 from trapvine.compute.checkpoints import Checkpoint
 from trapvine.config.cells import CHUNK, Cell
-from trapvine.config.registry import AttackEntry
+from trapvine.config.entries import AttackEntry
 from trapvine.core.errors import TrapvineError
 from trapvine.core.plugins import resolve
 from trapvine.core.progress import progress
 from trapvine.core.seeds import derive_seed
 from trapvine.data.dataset import Dataset
-from trapvine.detectors.detector import Detector
 from trapvine.models.classifier import Classifier
-from trapvine.models.inference import as_seen_by, halved
+from trapvine.models.inference import as_seen_by
 
 _ROUNDING = 1e-6
 
@@ -36,8 +39,10 @@ class Runner:
     cell: Cell
     entry: AttackEntry
     model: Classifier
-    detector: Detector | None = None
+    defence: Defence | None = None
     surrogate: Classifier | None = None
+    # Each makes a further recorder for a batch of so many images.
+    recorders: Sequence[Callable[[int], Recorder]] = ()
 
     def run(
         self, data: Dataset, start: int, stop: int, checkpoint: Checkpoint | None = None
@@ -66,7 +71,7 @@ class Runner:
     ) -> dict[str, np.ndarray]:
         """Attack the images at `rows`. Their place in the order, `first`, seeds the attack."""
         images, labels = data.floats(rows), data.labels[rows]
-        model, rough = self._copies
+        model, fast, defence = self._prepared
 
         def work(part: slice) -> dict[str, Tensor]:
             seed = derive_seed(self.cell.model_dump(), first + part.start)
@@ -78,23 +83,31 @@ class Runner:
             )
             targeted = self.cell.mode == "targeted"
             task = Task(clean.clone(), true, wanted if targeted else None, self.cell.eps)
-            victim = Victim(model, len(clean), self.detector, self.surrogate, rough)
+            recorders: list[Recorder] = [QueryLog(model, len(clean))]
+            recorders += [make(len(clean)) for make in self.recorders]
+
+            def observe(images: Tensor, logits: Tensor, rows: Tensor | None) -> None:
+                for recorder in recorders:
+                    recorder(images.detach(), logits.detach(), rows)
+
+            parts = model, defence, self.surrogate, observe
+            victim = LowPrecisionVictim(fast, task, *parts) if fast else Victim(*parts)
             with torch.enable_grad():
                 attacked = resolve(self.entry.code)(victim, task, **self.entry.options).detach()
             return {
                 "images": attacked,
                 **self._checked_norms(clean, attacked),
-                "queries": victim.queries,
-                **{f"peak_{name}": peak for name, peak in victim.peaks.items()},
+                **{name: value for each in recorders for name, value in each.results().items()},
             }
 
         found = {name: value.numpy() for name, value in in_batches(work, len(rows), CHUNK).items()}
         return {"row": rows, "target": targets, **found}
 
     @cached_property
-    def _copies(self) -> tuple[Classifier, Classifier]:
+    def _prepared(self) -> tuple[Classifier, Classifier | None, Defence | None]:
         model = as_seen_by(self.entry.code, self.model)
-        return model, halved(model) if self.entry.rough else model
+        fast = low_precision_copy(model) if self.entry.low_precision else None
+        return model, fast, averaged_if_random(self.defence) if self.defence else None
 
     def _checked_norms(self, clean: Tensor, attacked: Tensor) -> dict[str, Tensor]:
         def fault(what: str) -> TrapvineError:

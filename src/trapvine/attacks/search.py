@@ -7,10 +7,8 @@ from torch import Tensor
 
 from trapvine.attacks.interface import CLEARANCE, Task, Victim
 
-# Each takes a backward pass to weigh.
+# Estimating the distance to a class takes a backward pass.
 _WEIGHED_CLASSES = 50
-# A try that comes this close in bfloat16, in logits, is judged again in float32.
-_ROUGHNESS = 0.1
 
 
 @dataclass(frozen=True)
@@ -40,25 +38,18 @@ class Search:
         """Try one image for each of `rows[among]`. Those that get past leave `rows`."""
         rows = self.rows[among]
         logits, named = self.victim.margins(images, rows)
-        left = self._left(logits, named, rows)
-        if self.victim.rough_margins and (close := left < _ROUGHNESS).any():
-            assert self.victim.detector is not None
-            exact = self.victim.detector.margins(images.detach()[close])
-            left[close] = self._left(*exact, rows[close])
+        # Any wrong class will do; the trap class never passes its own filter.
+        fooled = self.task.logit_margin(logits.detach(), rows)
+        left = torch.stack([-fooled, *named.values()]).detach().amax(0)
         going = left > -CLEARANCE
         # A try may pass without clearance, or on some of a random detector's draws.
-        rank = left.where((left <= 0) | (self.task.lead(logits, rows) > 0), torch.inf)
+        rank = left.where((left <= 0) | (fooled > 0), torch.inf)
         kept = rank <= self._least_left[rows]
         self.attacked[rows[kept]], self._least_left[rows[kept]] = images.detach()[kept], rank[kept]
         staying = torch.ones_like(self.rows, dtype=torch.bool)
         staying[among] = going
         self.rows = self.rows[staying]
         return Answer(logits, torch.stack([*named.values()] or [0 * logits[:, 0] - 1]), going)
-
-    @torch.no_grad()
-    def _left(self, logits: Tensor, margins: dict[str, Tensor], rows: Tensor) -> Tensor:
-        # Any wrong class will do; the trap class never passes its own filter.
-        return torch.stack([-self.task.lead(logits, rows), *margins.values()]).amax(0)
 
     def within_reach(self, images: Tensor) -> Tensor:
         """Clip one image for each of `rows` to its ball and to [0, 1]."""

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from trapvine.attacks.interface import CLEARANCE, Task, Victim, behind
+from trapvine.attacks.interface import CLEARANCE, Task, Victim, margin_loss
 from trapvine.attacks.search import Search
 
 
@@ -18,7 +18,7 @@ def selective(
             if not len(rows := search.rows):
                 return search.attacked
             answer = search.ask(images.requires_grad_())
-            gap, flagged = behind(answer.logits, targets[rows]), answer.margins.amax(0)
+            gap, flagged = margin_loss(answer.logits, targets[rows]), answer.margins.amax(0)
             unfooled = gap > -CLEARANCE
             (slope,) = torch.autograd.grad(
                 gap.where(unfooled, flagged).sum(), images, retain_graph=orthogonal

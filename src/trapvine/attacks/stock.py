@@ -1,26 +1,33 @@
 """Run a torchattacks attack on a task."""
 
+import contextlib
+from collections.abc import Callable
+
+import torch
 import torchattacks
 from torch import Tensor, nn
 
-from trapvine.attacks.interface import Task, Victim
+from trapvine.attacks.interface import Task
 
 
-class Queries(nn.Module):
-    """The victim as a model for torchattacks, for the images at `rows`."""
+class StockModel(nn.Module):
+    """A function from images to logits, in the form that torchattacks takes."""
 
-    def __init__(self, victim: Victim, rows: Tensor | None = None, rough: bool = False) -> None:
+    def __init__(self, query: Callable[[Tensor], Tensor], device: torch.device) -> None:
         super().__init__()
-        self.victim, self.rows, self._rough = victim, rows, rough
+        self.query = query
+        # torchattacks reads the device off the first parameter.
+        self.anchor = nn.Parameter(torch.empty(0, device=device), requires_grad=False)
         self.eval()
 
     def forward(self, images: Tensor) -> Tensor:
-        return (self.victim.estimate if self._rough else self.victim)(images, self.rows)
+        return self.query(images)
 
 
 def run_stock(attack: torchattacks.attack.Attack, task: Task) -> Tensor:
     if task.targets is None:
         return attack(task.images, task.labels)
-    # Its own random targets could pick the trap class.
-    attack.set_mode_targeted_by_label(quiet=True)
+    # Its own random targets could pick the trap class. It prints each change of mode.
+    with contextlib.redirect_stdout(None):
+        attack.set_mode_targeted_by_function(lambda images, targets: targets)
     return attack(task.images, task.targets)

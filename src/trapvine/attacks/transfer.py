@@ -8,11 +8,11 @@ from trapvine.attacks.pgd import pgd
 
 def transfer(victim: Victim, task: Task, steps: int, step_share: float) -> Tensor:
     assert victim.surrogate is not None
-    return pgd(_RealClasses(victim.surrogate, len(task.images)), task, steps, step_share)
+    return pgd(_RealClasses(victim.surrogate), task, steps, step_share)
 
 
 class _RealClasses(Victim):
-    """A surrogate's own trap would only lead the attack astray."""
+    """Hides the surrogate's trap class, which says nothing about the victim."""
 
     def estimate(self, images: Tensor, rows: Tensor | None = None) -> Tensor:
         return self.model(images)[:, : len(self.model.classes)]

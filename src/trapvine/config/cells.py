@@ -1,7 +1,7 @@
 """One cell of the attack matrix."""
 
 from trapvine.config.base import Settings
-from trapvine.config.registry import Mode
+from trapvine.config.entries import Mode
 
 # Images that are attacked together. Changing this changes every random start.
 CHUNK = 64

@@ -7,9 +7,11 @@ from trapvine.config.base import Count, Index, Name, Positive, Settings
 from trapvine.config.catalogue import BUILT_IN
 from trapvine.config.classifier import ClassifierRecipe, Kind
 from trapvine.config.data import DataSource
+from trapvine.config.entries import AttackEntry, DetectorEntry
 from trapvine.config.poison import Poison
-from trapvine.config.registry import ATTACKS, DETECTORS, UNDEFENDED, AttackEntry, DetectorEntry
+from trapvine.config.registry import ATTACKS, DETECTORS, UNDEFENDED
 from trapvine.config.tmm import Tmm
+from trapvine.config.trials import Trials
 from trapvine.config.vcae import Vcae
 
 USUAL_EPS = 4 / 255
@@ -38,6 +40,8 @@ class Study(Settings):
     vcae: Vcae = Vcae()
     audit: Audit = Audit()
     tmm: Tmm = Tmm()
+    trials: Trials = Trials()
+    """Which trials the targets `data_trials` and `autoencoder_trials` run."""
     compute: Compute = Compute()
 
     def source(self, dataset: str) -> DataSource:
@@ -126,14 +130,12 @@ class Study(Settings):
         return DETECTORS | self.tmm.own_detectors
 
     def attack(self, name: str) -> AttackEntry:
-        entry = self.attack_catalogue[name]
-        options = entry.options | self.tmm.options.get(name, {})
-        rough = entry.rough and self.tmm.precision == "auto"
-        return entry.model_copy(update={"options": options, "rough": rough})
+        entry = self.attack_catalogue[name].with_options(self.tmm.options.get(name, {}))
+        allowed = entry.low_precision and self.tmm.precision == "auto"
+        return entry.model_copy(update={"low_precision": allowed})
 
     def detector(self, name: str) -> DetectorEntry:
-        entry = self.detector_catalogue[name]
-        return entry.model_copy(update={"options": entry.options | self.tmm.options.get(name, {})})
+        return self.detector_catalogue[name].with_options(self.tmm.options.get(name, {}))
 
 
 def merged(base: Any, changes: Any) -> Any:

@@ -7,7 +7,7 @@ from pydantic import Field
 from trapvine.config.base import Choices, Count, Index, Name, Positive, Settings, Share
 from trapvine.config.cells import CHUNK
 from trapvine.config.classifier import ClassifierRecipe
-from trapvine.config.registry import AttackEntry, DetectorEntry, Mode, Options
+from trapvine.config.entries import AttackEntry, DetectorEntry, Mode, Options
 
 
 class Model(ClassifierRecipe):

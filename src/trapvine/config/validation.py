@@ -1,41 +1,45 @@
 """Check a configuration, and explain its first fault in one line."""
 
 import difflib
-import os
 import re
 import typing
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from math import inf
 from pathlib import Path
 from typing import Any
 
 import yaml
 from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
 
+from trapvine.config.architectures import parse_architecture
 from trapvine.config.catalogue import BUILT_IN
 from trapvine.config.classifier import ClassifierRecipe
-from trapvine.config.registry import ATTACKS, DETECTORS, OPTION_LIMITS, STANDARD_ATTACKS
+from trapvine.config.entries import AttackEntry
+from trapvine.config.options import LowFrequency
+from trapvine.config.registry import ATTACKS, DETECTORS
 from trapvine.config.study import Study, merged
+from trapvine.config.vcae import AUTOENCODERS
 from trapvine.core.errors import TrapvineError
 from trapvine.core.plugins import find_source
-from trapvine.workflow.paths import TOP_LEVEL_NAMES
+
+# Settings of earlier releases, and what to do about each.
+_RETIRED: dict[tuple[type[BaseModel], str], str] = {
+    (AttackEntry, "rough"): "It is now called low_precision",
+    (LowFrequency, "berth"): "It is no longer an option. Remove it",
+}
 
 
 def over_defaults(defaults: Path, config: Mapping[str, Any]) -> dict[str, Any]:
     return merged(yaml.safe_load(defaults.read_bytes()), dict(config))
 
 
-def load_study(config: Mapping[str, Any], check_paths: bool = True) -> Study:
+def load_study(config: Mapping[str, Any]) -> Study:
     with _explaining(Study, ()):
         study = Study.model_validate(config)
-    if study.name and study.name.lower() in TOP_LEVEL_NAMES:
-        raise _fault("name", f"results/{study.name} has another use. Choose another name")
     _check_vcae_and_audit(study)
-    _check_tmm(study)
     _check_options(study)
-    if check_paths:
-        _check_paths(study)
+    _check_tmm(study)
     return study
 
 
@@ -75,7 +79,11 @@ def _explaining(root: type[BaseModel], prefix: Sequence[str]) -> Iterator[None]:
         problem = error["msg"].removeprefix("Value error, ")
         if error["type"] == "extra_forbidden":
             keys.append(str(error["loc"][-1]))
-            problem = f"unknown key. {_hint(keys[-1], section.model_fields)}"
+            hint = _RETIRED.get((section, keys[-1])) or _hint(keys[-1], _fields(section))
+            problem = f"unknown key. {hint}"
+        elif error["type"] == "literal_error":
+            choices = re.findall(r"'(.*?)'", error["ctx"]["expected"])
+            problem = f"{error['input']} is not a choice. {_hint(error['input'], choices)}"
         elif error["type"] == "missing":
             problem = "a value is missing. Add it"
         elif error["type"] in ("model_type", "dict_type"):
@@ -93,12 +101,16 @@ def _explaining(root: type[BaseModel], prefix: Sequence[str]) -> Iterator[None]:
         raise _fault(".".join([*prefix, *keys]), problem) from None
 
 
+def _fields(section: type[BaseModel]) -> dict[str, FieldInfo]:
+    return {field.alias or name: field for name, field in section.model_fields.items()}
+
+
 def _locate(
     root: type[BaseModel], location: Sequence[int | str]
 ) -> tuple[list[str], type[BaseModel]]:
     """The keys in an error's location, without pydantic's additions, and the last section."""
     keys, section, parts = [], root, list(location)
-    while parts and (field := section.model_fields.get(str(parts[0]))):
+    while parts and (field := _fields(section).get(str(parts[0]))):
         keys.append(str(parts.pop(0)))
         if typing.get_origin(field.annotation) is dict and parts:
             keys.append(str(parts.pop(0)))
@@ -134,8 +146,9 @@ def _check_vcae_and_audit(study: Study) -> None:
         _require_known(f"{key}.poison", [case.poison], study.poisons, "listed under poisons")
         _require_module(f"{key}.architecture", case.architecture)
         if ":" not in (case.architecture or ":"):
-            known = ["linear", "mlp", "conv"]
-            _require_known(f"{key}.architecture", [case.architecture], known, "an architecture")
+            _require_known(
+                f"{key}.architecture", [case.architecture], AUTOENCODERS, "an architecture"
+            )
 
 
 def _check_tmm(study: Study) -> None:
@@ -198,16 +211,10 @@ def _check_pairings(study: Study, dataset: str) -> None:
 
 
 def _check_architecture(key: str, architecture: str) -> None:
-    wide = re.fullmatch(r"wrn-(\d+)-[1-9]\d*", architecture)
-    if wide and (int(wide[1]) < 10 or int(wide[1]) % 6 != 4):
-        raise _fault(key, f"a WideResNet's depth is 10, 16, 22, 28 and so on, not {wide[1]}")
-    if not wide and not re.fullmatch(
-        r"small|smooth|(torchvision|timm)/[\w.-]+|[\w.]+:\w+", architecture
-    ):
-        forms = "small, smooth, wrn-28-8, torchvision/NAME, timm/NAME or module:function"
-        raise _fault(key, f"{architecture} is not an architecture. Give {forms}")
-    if architecture.startswith("timm/") and not find_source("timm"):
-        raise _fault(key, "timm is not installed. Run: pip install timm")
+    try:
+        parse_architecture(architecture)
+    except TrapvineError as error:
+        raise _fault(key, str(error)) from None
     _require_module(key, architecture)
 
 
@@ -215,38 +222,5 @@ def _check_options(study: Study) -> None:
     entries = study.attack_catalogue | study.detector_catalogue
     _require_known("tmm.options", study.tmm.options, entries, "an attack or a detector")
     for name, changes in study.tmm.options.items():
-        defaults = entries[name].options
-        _require_known(f"tmm.options.{name}", changes, defaults, "one of its options")
-        for option, value in changes.items():
-            key, default = f"tmm.options.{name}.{option}", defaults[option]
-            alike = type(value) is type(default) or (type(value), type(default)) == (int, float)
-            if not alike or _sign(value) < _sign(default):
-                raise _fault(key, f"should be a value like its default, {default!r}, not {value!r}")
-            if name in DETECTORS and option == "attack":
-                _require_known(key, [str(value)], STANDARD_ATTACKS, "an attack to fit on")
-            elif name in ATTACKS | DETECTORS and float(value) > (
-                limit := OPTION_LIMITS.get(option, inf)
-            ):
-                raise _fault(key, f"should be at most {limit}, not {value!r}")
-
-
-def _sign(value: object) -> int:
-    return (value > 0) - (value < 0) if type(value) is int or type(value) is float else 0
-
-
-def _check_paths(study: Study) -> None:
-    cases = {name: study.audit.cases[name] for name in study.audit.run}
-    paths = {f"datasets.{name}.path": source.path for name, source in study.datasets.items()}
-    paths |= {f"audit.cases.{name}.autoencoder": case.autoencoder for name, case in cases.items()}
-    files = [
-        (f"tmm.models.{model}.weights", study.recipe(model, dataset).weights)
-        for model in study.trained
-        for dataset in study.tmm.datasets
-    ]
-    for key, path in [*paths.items(), *files]:
-        # Unlike pathlib, os.path leaves an unknown `~user` as it is.
-        if path and path != "pretrained" and not Path(os.path.expanduser(path)).exists():  # noqa: PTH111
-            raise _fault(
-                key,
-                f"{path} does not exist. Give a path that is absolute, or relative to {Path.cwd()}",
-            )
+        with _explaining(entries[name].options_type, ["tmm", "options", name]):
+            entries[name].with_options(changes)

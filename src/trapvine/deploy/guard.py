@@ -9,12 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from trapvine.attacks.defence import worst_margin
 from trapvine.compute.precision import full_precision
 from trapvine.core import artifacts
 from trapvine.core.errors import TrapvineError
 from trapvine.deploy.folder import ABOUT_FILE, DETECTOR_FILE, MODEL_FILE, why_not_exported
 from trapvine.deploy.inputs import Images, as_batch
-from trapvine.detectors.detector import Detector, load_detector, worst_margin
+from trapvine.detectors.detector import Detector, load_detector
 from trapvine.models.classifier import Classifier
 
 

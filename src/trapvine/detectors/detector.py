@@ -8,20 +8,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from trapvine.attacks.defence import Margins, worst_margin
 from trapvine.compute.batches import in_batches
-from trapvine.compute.precision import without_autocast
-from trapvine.config.registry import DETECTORS, DetectorEntry
+from trapvine.compute.precision import full_precision
+from trapvine.config.entries import DetectorEntry
 from trapvine.core import artifacts
 from trapvine.core.errors import TrapvineError
 from trapvine.core.plugins import resolve
 from trapvine.models.classifier import Classifier
 from trapvine.models.inference import as_seen_by
-from trapvine.models.signals import trap_lead
+from trapvine.models.signals import real_prediction, trap_margin
 
 if TYPE_CHECKING:
     from trapvine.data.dataset import Dataset  # a deployed guard does without pandas
-
-_RANDOM_DRAWS = 16
 
 
 class Detector:
@@ -34,10 +33,10 @@ class Detector:
     # Whether calibration may move the `trap` filter below the point where the trap class wins.
     calibrates_trap: ClassVar[bool] = False
     # A live detector sees every query of an attack, and not just its result. Its signals must
-    # be among those that `Victim` records.
-    live: ClassVar[bool] = False
-    # Whether its signals are so coarse that an attack may follow them in bfloat16.
-    tolerates_rounding: ClassVar[bool] = False
+    # be among those that `QueryLog` records.
+    live = False
+    # Whether its signals are so coarse that an attack may follow them in low precision.
+    tolerates_rounding = False
 
     def __init__(self, name: str, entry: DetectorEntry, model: Classifier) -> None:
         self.name, self.entry, self.model = name, entry, model
@@ -48,6 +47,8 @@ class Detector:
         self.state: dict[str, Tensor] = {}
         # Calibration fills in those that `fit` leaves open.
         self.thresholds: dict[str, float] = {"trap": 0.0} if model.trap else {}
+        # For a filter whose threshold depends on the predicted class: one for each real class.
+        self.class_thresholds: dict[str, Tensor] = {}
         # The share of the calibration split that it flags, erring high.
         self.calibration_rate = 0.0
 
@@ -58,15 +59,16 @@ class Detector:
         """The logits, and each filter's differentiable signal. Higher is more suspect."""
         return self.model(images), {}
 
-    def margins(self, images: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+    def margins(self, images: Tensor) -> Margins:
         """The logits, and each signal less its threshold (0 until it has one)."""
-        with without_autocast(images.device):  # a caller's autocast must not move a verdict
+        with full_precision(images.device):  # a caller's autocast or TF32 must not move a verdict
             logits, signals = self.signals(images)
         if self.model.trap:
-            signals = {"trap": trap_lead(logits), **signals}
-        return logits, {
-            name: signal - self.thresholds.get(name, 0.0) for name, signal in signals.items()
-        }
+            signals = {"trap": trap_margin(logits), **signals}
+        thresholds: dict[str, Tensor | float] = {**self.thresholds}
+        for name, by_class in self.class_thresholds.items():
+            thresholds[name] = by_class[real_prediction(logits, len(by_class))]
+        return logits, {name: value - thresholds.get(name, 0.0) for name, value in signals.items()}
 
     def judge(self, images: Tensor) -> dict[str, Tensor]:
         """For each image: `prediction`, `score`, `batch_size` and each `margin_<filter>`."""
@@ -94,36 +96,25 @@ class Detector:
 
     def save(self, path: Path) -> None:
         # Built-in code goes by its name in the registry, so that it is free to move.
-        built_in = {entry.code: name for name, entry in DETECTORS.items()}.get(self.entry.code)
+        built_in = {entry.code: name for name, entry in _built_in().items()}.get(self.entry.code)
         description = {
             "name": self.name,
             "built_in": built_in,
             "code": None if built_in else self.entry.code,
             "options": self.options,
             "thresholds": self.thresholds,
+            "class_thresholds": {
+                name: by_class.tolist() for name, by_class in self.class_thresholds.items()
+            },
             "calibration_rate": self.calibration_rate,
         }
         state = {name: value.cpu() for name, value in self.state.items()}
         artifacts.write_arrays(path, state, detector=description)
 
 
-def worst_margin(logits: Tensor, margins: dict[str, Tensor]) -> Tensor:
-    """One score for each image: above 0 means flagged."""
-    if not margins:
-        return logits.new_full((len(logits),), -1.0)
-    return torch.stack(list(margins.values())).amax(0)
-
-
-@torch.no_grad()
-def draws_for(detector: Detector) -> int:
-    """How often to ask about an image: once, unless the answers differ from call to call."""
-    model, generator = detector.model, torch.Generator().manual_seed(0)
-    images = torch.rand(2, *model.shape, generator=generator).to(model.device)
-    first, *others = (
-        torch.column_stack([logits, *margins.values()])
-        for logits, margins in map(detector.margins, [images] * _RANDOM_DRAWS)
-    )
-    return 1 if all(first.allclose(other, equal_nan=True) for other in others) else _RANDOM_DRAWS
+def _built_in() -> dict[str, DetectorEntry]:
+    # Not imported: a job's hash covers its imports, and a new registry line must rerun nothing.
+    return resolve("trapvine.config.registry:DETECTORS")
 
 
 def make_detector(name: str, entry: DetectorEntry, model: Classifier) -> Detector:
@@ -133,11 +124,15 @@ def make_detector(name: str, entry: DetectorEntry, model: Classifier) -> Detecto
 def load_detector(path: Path, model: Classifier) -> Detector:
     """Load a calibrated detector. This imports the code that a user's own detector names."""
     about = artifacts.read_header(path)["detector"]
-    code = about["code"] or DETECTORS[about["built_in"]].code
+    code = about["code"] or _built_in()[about["built_in"]].code
     detector = make_detector(
         about["name"], DetectorEntry(code=code, options=about["options"]), model
     )
     detector.thresholds, detector.calibration_rate = about["thresholds"], about["calibration_rate"]
+    detector.class_thresholds = {
+        name: torch.tensor(by_class, device=model.device)
+        for name, by_class in about.get("class_thresholds", {}).items()
+    }
     detector.state = {
         name: torch.from_numpy(array).to(model.device)
         for name, array in artifacts.read_arrays(path).items()

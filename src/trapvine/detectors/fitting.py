@@ -42,7 +42,7 @@ class Examples:
     groups: np.ndarray
 
 
-def settled_options(detector: Detector) -> dict[str, Any]:
+def options_with_budget(detector: Detector) -> dict[str, Any]:
     """The detector's options, with the budget that its attack will really have; 0 for none."""
     name, eps = detector.options["attack"], detector.options["eps"] or detector.eps
     key = f"tmm.options.{detector.name}"
@@ -83,7 +83,7 @@ def make_examples(detector: Detector, data: Dataset, rows: np.ndarray) -> Exampl
             targets = wrong[share] if mode == "targeted" else None
             task = Task(clean[share], labels[share], targets, eps)
             with torch.enable_grad():
-                found = _ATTACKS[name](Victim(model, len(share)), task, **entry.options)
+                found = _ATTACKS[name](Victim(model), task, **entry.options)
             attacked[share] = found.detach()
         fooled = (model(clean).argmax(1) == labels) & (model(attacked).argmax(1) != labels)
         return {"clean": clean, "attacked": attacked, "fooled": fooled}

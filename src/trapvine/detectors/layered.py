@@ -42,7 +42,7 @@ class Layered(Detector):
     def fit(self, data: "Dataset", seed: int) -> None:
         from trapvine.detectors import fitting  # a deployed guard does without its imports
 
-        self.options = options = fitting.settled_options(self)
+        self.options = options = fitting.options_with_budget(self)
         device, batch_size = self.model.device, self.model.batch_size
         references, sources = fitting.disjoint_parts(data, seed)
         references, sources = references[: options["references"]], sources[: options["examples"]]

@@ -40,12 +40,12 @@ class Offline(Detector):
         else:
             logits, probed = self.model(images), self.model(stamped)
         # Log odds against the trap: the probability itself saturates, and would hide gradients.
-        escape = probed[:, :-1].logsumexp(1) - probed[:, -1]
+        odds_against_trap = probed[:, :-1].logsumexp(1) - probed[:, -1]
         # The paper's long training makes a model so sure that only a near tie has high entropy.
         # A low temperature does the same for any model.
         temperature = self.options.get("temperature", 1)
-        doubt = temperature * log_entropy(logits / temperature)
-        return logits, {"entropy": doubt, "probe": escape}
+        log_entropies = temperature * log_entropy(logits / temperature)
+        return logits, {"entropy": log_entropies, "probe": odds_against_trap}
 
 
 class OfflineAsPublished(Offline):

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 import torch
 
+from trapvine.attacks.defence import draws_for
 from trapvine.compute.batches import in_batches
 from trapvine.core.errors import TrapvineError
 from trapvine.data.dataset import Dataset
-from trapvine.detectors.detector import Detector, draws_for
+from trapvine.detectors.detector import Detector
 from trapvine.models.classifier import Classifier
 
 _CARRIED = ["row", "target", "linf", "l2", "l0", "queries"]
@@ -45,15 +46,23 @@ def score_attack(detectors: Sequence[Detector], shard: Mapping[str, np.ndarray])
         if detector.live:
             margins = {
                 f"margin_{name}": np.maximum(
-                    offline[f"margin_{name}"], shard[f"peak_{name}"] - limit
+                    offline[f"margin_{name}"], _peak_margin(detector, name, shard[f"peak_{name}"])
                 )
-                for name, limit in detector.thresholds.items()
+                for name in detector.thresholds
             }
             score = np.max(list(margins.values()), axis=0)
             frames.append(
                 offline.assign(**margins, score=score, flagged=score > 0, threat_model="live")
             )
     return pd.concat(frames)
+
+
+def _peak_margin(detector: Detector, name: str, peaks: np.ndarray) -> np.ndarray:
+    """A filter's highest margin over each image's queries, from its peaks by predicted class."""
+    by_class = detector.class_thresholds.get(name)
+    return (
+        peaks - (detector.thresholds[name] if by_class is None else by_class.cpu().numpy())
+    ).max(1)
 
 
 def judged_frame(detector: Detector, judged: Mapping[str, torch.Tensor]) -> pd.DataFrame:

@@ -10,7 +10,7 @@ import torch
 
 from trapvine.attacks.runner import Runner, attack_order
 from trapvine.config.cells import Cell
-from trapvine.config.registry import AttackEntry
+from trapvine.config.entries import AttackEntry
 from trapvine.config.tmm import Checks
 from trapvine.core.progress import progress
 from trapvine.data.dataset import Dataset

@@ -1,14 +1,12 @@
-"""Faster copies of a trained classifier. Networks that are not built in stay as they are."""
+"""A faster copy of a trained classifier. Networks that are not built in stay as they are."""
 
 import copy
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from trapvine.compute.precision import has_bfloat16
 from trapvine.models.classifier import Classifier
-from trapvine.models.networks import FirstConv
 
 
 def folded(model: Classifier) -> Classifier:
@@ -49,25 +47,3 @@ def _absorbed(norm: nn.Module, before: list[nn.Module]) -> bool:
     if isinstance(convolution := before[at], nn.Conv2d):
         before[at] = fuse_conv_bn_eval(convolution, norm)
     return isinstance(convolution, nn.Conv2d)
-
-
-class _Halved(nn.Module):
-    """A built-in network in bfloat16 past its first convolution. Its logits are approximate."""
-
-    def __init__(self, network: nn.Sequential) -> None:
-        super().__init__()
-        exact = 1 + [isinstance(layer, FirstConv) for layer in network].index(True)
-        self.first, self.rest = network[:exact], network[exact:].bfloat16()
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.rest(self.first(images).bfloat16()).float()
-
-
-def halved(model: Classifier) -> Classifier:
-    """A copy for searching with. Where that would not be faster, the model itself."""
-    if not (model.built_in and has_bfloat16(model.device)):
-        return model
-    model = copy.deepcopy(model)
-    assert isinstance(model.network, nn.Sequential)
-    model.network = _Halved(model.network)
-    return model

@@ -15,7 +15,7 @@ from pydantic_core import to_jsonable_python
 
 from trapvine.config.study import Compute
 from trapvine.workflow.code_hash import code_hash
-from trapvine.workflow.resources import Need
+from trapvine.workflow.resources import Estimate
 
 Wildcards = Any
 
@@ -74,9 +74,9 @@ class Launcher:
 
         return {"spec": spec, "command": command}
 
-    def resources(self, need: Callable[[Wildcards], Need]) -> dict[str, Callable[..., Any]]:
+    def resources(self, need: Callable[[Wildcards], Estimate]) -> dict[str, Callable[..., Any]]:
         def on_gpu(wildcards: Wildcards) -> bool:
-            return need(wildcards).gains_from_gpu and self.compute.device != "cpu"
+            return need(wildcards).uses_gpu and self.compute.device != "cpu"
 
         def for_gpu_jobs(name: str, otherwise: str | None) -> Callable[..., str | None]:
             return lambda wildcards: self.site[name] if on_gpu(wildcards) else otherwise

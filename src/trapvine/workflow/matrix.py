@@ -5,7 +5,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from trapvine.config.cells import Cell
-from trapvine.config.registry import OWN_DETECTOR, UNDEFENDED, AttackEntry
+from trapvine.config.entries import AttackEntry
+from trapvine.config.registry import OWN_DETECTOR, UNDEFENDED
 from trapvine.config.study import Study
 
 

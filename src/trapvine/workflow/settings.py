@@ -23,7 +23,7 @@ def study_of_run(workflow: Any, defaults: Path, config: Mapping[str, Any]) -> St
         for file in [defaults, *workflow.config_settings.configfiles]:
             check_config_file(Path(file))
         os.environ[_VARIABLE] = json.dumps(over_defaults(defaults, config), default=str)
-    study = load_study(json.loads(os.environ[_VARIABLE]), check_paths=False)
+    study = load_study(json.loads(os.environ[_VARIABLE]))
     if study.name and study.name.lower() in paths.TOP_LEVEL_NAMES:
         raise TrapvineError(
             f"Configuration error in name: {paths.root_of(study.name)} has another use. "
