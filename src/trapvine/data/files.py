@@ -19,12 +19,14 @@ _TOOL_FOLDERS = {".git", ".dvc", ".snakemake", ".venv", "__pycache__"}
 _STUDY_FOLDERS = {"results", *(f"downloads/{name}" for name in BUILT_IN)}
 
 
-def walk(root: Path) -> Iterator[tuple[str, bool, bool]]:
+def walk(root: Path, everything: bool = False) -> Iterator[tuple[str, bool, bool]]:
     """Each entry below `root`: its relative path, whether it is a folder, and whether it is hidden.
 
-    Links are followed. Tools' folders are skipped, and so is what a study run in `root` wrote.
+    Links are followed. Unless `everything` is asked for, tools' folders such as `.git` are
+    skipped, and so is what a study that ran in `root` wrote.
     """
-    skipped = _STUDY_FOLDERS if (root / ".snakemake").exists() else set()
+    tools = set() if everything else _TOOL_FOLDERS
+    study = _STUDY_FOLDERS if not everything and (root / ".snakemake").exists() else set()
 
     def below(prefix: str, in_hidden: bool) -> Iterator[tuple[str, bool, bool]]:
         try:
@@ -37,7 +39,7 @@ def walk(root: Path) -> Iterator[tuple[str, bool, bool]]:
             hidden = in_hidden or name[0] == "." or name.lower() in _CLUTTER
             if not is_folder:
                 yield path, False, hidden
-            elif not (name in _TOOL_FOLDERS or path in skipped or _is_loop(root / path)):
+            elif not (name in tools or path in study or _is_loop(root / path)):
                 yield path, True, hidden
                 yield from below(f"{path}/", hidden)
 
@@ -46,6 +48,10 @@ def walk(root: Path) -> Iterator[tuple[str, bool, bool]]:
 
 def has_image_suffix(path: str) -> bool:
     return path.lower().endswith(IMAGE_SUFFIXES)
+
+
+def class_lists(folder: Path) -> list[Path]:
+    return list(folder.glob("[Cc]lasses.[Tt][Xx][Tt]"))
 
 
 def _is_loop(folder: Path) -> bool:
