@@ -59,7 +59,7 @@ def test_a_table_for_each_split_and_unlisted_images(root, put, load, caplog):
         (b"file,label\nb.png,a\nimages/b.png,b\n", "Line 3.*second time"),
         (b"file,label\nb.png,cat, large\n", "line 2.*more than 2 cells"),
         (b'file,label\nb.png,"a\nc.png,b\n', "Cannot read line 3"),
-        (b"file,label,split\nb.png,a,holdout\n", "Line 2.*`holdout`"),
+        (b"file,label,split\nb.png,a,spare\n", "Line 2.*`spare`"),
         (b"file,label\nb.png,cat\nc.png,Cat.\n", "`Cat.` and `cat`.*look like one class"),
         (b"scan,dx\nb.png,a\n", "`label_column`"),
         (b"file,label\n", "labels.csv has a header and no rows"),

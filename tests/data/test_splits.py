@@ -15,7 +15,7 @@ from trapvine.core.errors import TrapvineError
 def with_labels(root, noise, load):
     def with_labels(labels, groups=None, **settings):
         extra = {} if groups is None else {"patient": groups}
-        np.savez(root / "train.npz", images=noise(len(labels), 2, 2), labels=labels, **extra)
+        np.savez(root / "train.npz", images=noise(len(labels), 3, 3), labels=labels, **extra)
         return load(group="patient" if extra else None, **settings)
 
     return with_labels

@@ -1,6 +1,6 @@
 """Settings of one data set."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 from pydantic_core import PydanticCustomError
@@ -17,6 +17,16 @@ def _square(size: Any) -> Any:
     return size if isinstance(size, list | tuple) else (size, size)
 
 
+class ModelInput(NamedTuple):
+    """How a supplied model's own library brings an image to its size."""
+
+    size: tuple[int, int]
+    short_side: int | None = None
+    """Resize the shorter side to this and crop the centre. None stretches."""
+    resample: str = "bilinear"
+    """Or "bicubic"."""
+
+
 class DataSource(Settings):
     path: str | None = None
     """A folder or file; its layout is recognised. Empty downloads a built-in data set."""
@@ -31,7 +41,7 @@ class DataSource(Settings):
     limit: Count | None = None
     """Use at most this many images from each split of the source, in its class proportions."""
     group: str | None = None
-    """A Parquet or CSV column, or npz key. Images that share its value stay in one split."""
+    """A column or npz key. Images that share its value stay in one split, as copies always do."""
     image_column: str | None = None
     """The column or npz key of the images or their file names, if it has an unusual name."""
     label_column: str | None = None

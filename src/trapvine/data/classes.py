@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from trapvine.core.errors import TrapvineError
+from trapvine.data.files import class_lists
 from trapvine.data.source import Part, reading, some
 from trapvine.data.tree import as_text
 
@@ -26,7 +27,7 @@ def number_classes(parts: Sequence[Part], folder: Path) -> tuple[list[str], list
     if classes is None:
         by_number = _all_numbers(trained)
         classes = sorted({_plain(t) for t in trained}, key=int) if by_number else sorted(trained)
-        _refuse_slips(classes, folder)
+        _refuse_near_spellings(classes, folder)
         positions = {name: position for position, name in enumerate(classes)}
         fix = "the training split lacks. Add training images, or remove these"
     else:
@@ -89,11 +90,18 @@ def _blank_minus_one(
     )
 
 
-def _given_names(parts: Sequence[Part], folder: Path) -> tuple[list[str] | None, Path]:
-    for path in folder.glob("[Cc]lasses.[Tt][Xx][Tt]"):
+def listed_classes(folder: Path) -> tuple[list[str] | None, Path]:
+    """The names in the folder's classes.txt, if it has one, and that file."""
+    for path in class_lists(folder):
         with reading(path):
             lines = path.read_text(encoding="utf-8-sig").splitlines()
         return [as_text(line.strip()) for line in lines if line.strip()], path
+    return None, folder
+
+
+def _given_names(parts: Sequence[Part], folder: Path) -> tuple[list[str] | None, Path]:
+    if (listed := listed_classes(folder))[0] is not None:
+        return listed
     named = [part for part in parts if part.classes]
     for part in named:
         if part.classes != named[0].classes:
@@ -103,7 +111,7 @@ def _given_names(parts: Sequence[Part], folder: Path) -> tuple[list[str] | None,
     return (named[0].classes, named[0].origin) if named else (None, folder)
 
 
-def _refuse_slips(classes: list[str], folder: Path) -> None:
+def _refuse_near_spellings(classes: list[str], folder: Path) -> None:
     seen: dict[str, str] = {}
     for name in classes:
         key = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")

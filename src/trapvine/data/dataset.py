@@ -7,6 +7,7 @@ import struct
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -38,7 +39,7 @@ class Dataset:
     rows: pd.DataFrame
     classes: list[str]
     content_hash: str
-    decoding: Mapping[str, int] = field(default_factory=dict)
+    decoding: Mapping[str, Any] = field(default_factory=dict)
     """What `read_image` needs to read a new file as these were read."""
     copies: Mapping[str, int] = field(default_factory=dict)
     """How many copies were found and excluded. Empty if none were looked for."""
@@ -83,7 +84,7 @@ def write_dataset(
     shape: Sequence[int],
     rows: pd.DataFrame,
     classes: Sequence[str],
-    decoding: Mapping[str, int] | None = None,
+    decoding: Mapping[str, Any] | None = None,
     copies: Mapping[str, int] | None = None,
 ) -> None:
     """Stream `batches` (uint8, NCHW, in the order of `rows`) into a data set folder."""
@@ -98,7 +99,7 @@ def write_description(
     shape: Sequence[int],
     rows: pd.DataFrame,
     classes: Sequence[str],
-    decoding: Mapping[str, int] | None,
+    decoding: Mapping[str, Any] | None,
     copies: Mapping[str, int] | None,
 ) -> None:
     """Complete a folder that `write_images` began."""

@@ -12,7 +12,7 @@ import pandas as pd
 from trapvine.config.data import DataSource
 from trapvine.core.errors import TrapvineError
 from trapvine.data.classes import number_classes
-from trapvine.data.dataset import SPLITS
+from trapvine.data.dataset import SPLITS, Dataset
 from trapvine.data.images import Decoding, Picture, Shape, convert, decode, needs_decoding
 from trapvine.data.layouts import read_layout
 from trapvine.data.layouts.official import read_digits
@@ -63,6 +63,11 @@ class Delivered:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def prepared(self) -> Dataset | None:
+        """The source as a data set, if it is one that trapvine wrote."""
+        return self.parts[0].prepared
 
     def require_labels(self) -> None:
         """Stop unless a classifier can be trained on these images."""
@@ -115,8 +120,8 @@ class Delivered:
     @cached_property
     def decoding(self) -> Decoding:
         """The bit scale and background that suit all images. This may read them all."""
-        if self.parts[0].decoding is not None:
-            return self.parts[0].decoding
+        if self.prepared:
+            return self.prepared.decoding
         survey = Survey()
         for named in self.pictures():
             try:

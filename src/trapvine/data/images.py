@@ -14,13 +14,24 @@ from trapvine.core.errors import TrapvineError
 MAX_PIXELS = 64_000_000
 # Pillow knows more formats, but hands some of them to outside programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "PPM", "BMP", "GIF", "TIFF")
-DEFAULT_DECODING = {"bits": 16, "background": 255}
+DEFAULT_DECODING: dict[str, Any] = {
+    "bits": 16,
+    "background": 255,
+    "short_side": None,
+    "resample": "bilinear",
+}
 
 Shape = tuple[int, int, int]
 Picture = Path | str | bytes | Image.Image | np.ndarray
 """A file, its content, a PIL image, or a uint8 array (HW or HWC)."""
-Decoding = Mapping[str, int]
-"""`bits`: how many of a 16-bit file's bits are used. `background`: the grey under transparency."""
+Decoding = Mapping[str, Any]
+"""How a data set's files become its pixels. Any key may be absent.
+
+- `bits`: how many of a 16-bit file's bits are used
+- `background`: the grey level under transparency
+- `short_side`: resize the shorter side to this and crop the centre, instead of stretching
+- `resample`: Pillow's filter, "bilinear" or "bicubic"
+"""
 
 # Pillow keeps only the high byte of 16-bit colour. Told the other byte order, it keeps the low one.
 _DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
@@ -64,12 +75,13 @@ def decode(source: Picture, name: str | None = None) -> np.ndarray:
 def convert(pixels: np.ndarray, shape: Shape | None, decoding: Decoding | None) -> np.ndarray:
     """What `decode` gave, as uint8 CHW."""
     if needs_decoding(pixels):
-        pixels = _opaque_bytes(pixels, DEFAULT_DECODING | dict(decoding or {}))
+        pixels = _opaque_bytes(pixels, {**DEFAULT_DECODING, **(decoding or {})})
     if shape and shape != (pixels.shape[2], *pixels.shape[:2]):
         image = _as_pillow(pixels)
         if shape[0] != pixels.shape[2]:
             image = image.convert("L" if shape[0] == 1 else "RGB")
-        image = image.resize((shape[2], shape[1]), Image.Resampling.BILINEAR)
+        if shape[1:] != pixels.shape[:2]:
+            image = _resized(image, *shape[1:], {**DEFAULT_DECODING, **(decoding or {})})
         pixels = np.atleast_3d(np.asarray(image))
     return pixels.transpose(2, 0, 1)
 
@@ -162,6 +174,20 @@ def _opaque_bytes(pixels: np.ndarray, decoding: Decoding) -> np.ndarray:
         alpha = alpha >> 8
     alpha = alpha.astype(np.uint16)
     return ((colour * alpha + decoding["background"] * (255 - alpha) + 127) // 255).astype(np.uint8)
+
+
+def _resized(image: Image.Image, height: int, width: int, decoding: Decoding) -> Image.Image:
+    def centre(own: int, wanted: int) -> tuple[float, float]:
+        """The span that torchvision's `Resize` and `CenterCrop` keep of one side."""
+        scaled = decoding["short_side"] * own // min(image.size)
+        start = round((scaled - wanted) / 2)
+        return start * own / scaled, min((start + wanted) * own / scaled, own)
+
+    box = None
+    if decoding["short_side"]:
+        (left, right), (top, bottom) = centre(image.width, width), centre(image.height, height)
+        box = (left, top, right, bottom)
+    return image.resize((width, height), Image.Resampling[decoding["resample"].upper()], box)
 
 
 def _as_pillow(pixels: np.ndarray) -> Image.Image:

@@ -7,12 +7,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from trapvine.core.errors import TrapvineError
-from trapvine.data.images import Decoding, Picture
+from trapvine.data.images import Picture
+
+if TYPE_CHECKING:
+    from trapvine.data.dataset import Dataset  # `trapvine check` does without pandas
 
 MAX_IMAGES = 2_000_000
 
@@ -33,8 +36,8 @@ class Part:
     """The names of the class numbers, if the source has them."""
     files: Sequence[str] | None = None
     """Each image's path, unless they lie in a container."""
-    decoding: Decoding | None = None
-    """How the images were decoded, if trapvine prepared them."""
+    prepared: "Dataset | None" = None
+    """The data set that holds the images, if trapvine wrote it."""
     unlisted: bool = False
     """Whether these images merely lie among the data, and the layout gives them no label."""
     objection: str | None = None
@@ -44,7 +47,9 @@ class Part:
         """One part for each split, given the split of each image."""
         if splits is None:
             return [self]
-        return [self._subset(np.flatnonzero(splits == name), name) for name in pd.unique(splits)]
+        return [
+            self._subset(np.flatnonzero(splits == name), name) for name in dict.fromkeys(splits)
+        ]
 
     def _subset(self, rows: np.ndarray, split: str) -> "Part":
         return replace(
@@ -77,6 +82,16 @@ def pick_column(origin: Path, columns: Sequence[str], wanted: Sequence[str], set
     )
 
 
+def pick_label(
+    origin: Path, split: str, names: Sequence[str], columns: Columns, usual: Sequence[str]
+) -> str | None:
+    """The column of the labels. Only a test or validation split may lack it."""
+    wanted = [columns.label] if columns.label else usual
+    if split != "train" and not set(wanted) & set(names):
+        return None
+    return pick_column(origin, names, wanted, "label_column")
+
+
 def check_count(origin: Path, count: int) -> None:
     if count > MAX_IMAGES:
         raise TrapvineError(
@@ -86,7 +101,7 @@ def check_count(origin: Path, count: int) -> None:
 
 def some(items: Iterable[object], shown: int = 8) -> str:
     """A list short enough for a message."""
-    names = [f"`{item}`" for item in items]
+    names = [f"`{item}`".encode(errors="backslashreplace").decode() for item in items]
     rest = f" and {len(names) - shown:,} more" if len(names) > shown else ""
     return ", ".join(names[:shown]) + rest
 

@@ -8,6 +8,9 @@ import pandas as pd
 from trapvine.config.data import CALIBRATION_SHARE, DataSource
 from trapvine.core.errors import TrapvineError
 from trapvine.core.seeds import derive_seed
+from trapvine.data.copies import connect, group_copies
+from trapvine.data.dataset import EXCLUDED
+from trapvine.data.sequences import consecutive_frames
 
 MAX_DEFAULT_CALIBRATION = 5_000
 
@@ -27,23 +30,56 @@ def apply_limit(rows: pd.DataFrame, limit: int | None, seed: int) -> pd.DataFram
     return rows
 
 
+def join_groups(rows: pd.DataFrame, signatures: np.ndarray) -> tuple[np.ndarray, int]:
+    """The groups that stay in one split, and how many images are copies of an earlier one.
+
+    They join the declared groups, copies and, if no group is declared, consecutive frames.
+    """
+    declared, copies = pd.factorize(rows["group"])[0], group_copies(signatures)
+    # Each image is linked to the first of its group, and to the first of its copies.
+    links = [(np.arange(len(rows)), _first_members(groups)) for groups in (declared, copies)]
+    if declared.max() + 1 == len(rows):
+        training = int((rows["source_split"] == "train").sum())  # they come first
+        links.append(consecutive_frames(rows.iloc[:training], signatures["descriptor"]))
+        if frames := len(links[-1][0]):
+            log.info(
+                "%s images look like the next frame of a scene, and stay with it.", f"{frames:,}"
+            )
+    groups = connect(len(rows), *map(np.concatenate, zip(*links, strict=True)))
+    return groups, len(rows) - len(np.unique(copies))
+
+
 def assign_splits(rows: pd.DataFrame, source: DataSource, seed: int) -> pd.Series:
-    """The split of each row. Those that the source gives are kept as they are."""
+    """The split of each row. The source's own are kept, less the images that would leak."""
     splits = rows["source_split"].copy()
+
+    def exclude_relatives(of: str, within: list[str]) -> None:
+        splits[splits.isin(within) & rows["group"].isin(rows["group"][splits == of])] = EXCLUDED
+
     if not (splits == "test").any():  # a validation split is what its makers test on
         splits[splits == "calibration"] = "test"
-    training = int((splits == "train").sum())
-    counts = {"test": round(source.test * training)}
+    given = splits.value_counts()
+    exclude_relatives("train", ["calibration", "test"])
+    exclude_relatives("test", ["calibration"])
+
+    counts = {"test": round(source.test * given["train"])}
     if source.calibration is None:
-        counts["calibration"] = min(round(CALIBRATION_SHARE * training), MAX_DEFAULT_CALIBRATION)
+        counts["calibration"] = min(
+            round(CALIBRATION_SHARE * given["train"]), MAX_DEFAULT_CALIBRATION
+        )
     else:
-        counts["calibration"] = round(source.calibration * training)
+        counts["calibration"] = round(source.calibration * given["train"])
     for split, count in counts.items():
-        if not (splits == split).any():
-            splits[_draw(rows[splits == "train"], count, derive_seed(seed, "split", split))] = split
-    if shared := int((splits.groupby(rows["group"]).nunique() > 1).sum()):
-        log.warning("The source's own splits share %d groups; they are kept as given.", shared)
+        # A split that was mostly copies is made up from the training images, like a missing one.
+        if 2 * (left := int((splits == split).sum())) < given.get(split, 1):
+            drawn = _draw(rows[splits == "train"], count - left, derive_seed(seed, "split", split))
+            splits[drawn] = split
     return splits
+
+
+def _first_members(groups: np.ndarray) -> np.ndarray:
+    _, firsts, members = np.unique(groups, return_index=True, return_inverse=True)
+    return firsts[members]
 
 
 def _draw(rows: pd.DataFrame, count: int, seed: int) -> pd.Index:

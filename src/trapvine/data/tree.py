@@ -1,59 +1,67 @@
-"""List a user's files, and tell from their names which split they belong to."""
+"""The files of one source, sorted into images and others."""
 
 import logging
-import os
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from trapvine.core.errors import TrapvineError
-from trapvine.data.files import IMAGE_SUFFIXES, has_image_suffix, walk
+from trapvine.data.files import has_image_suffix, walk
 from trapvine.data.images import is_image
-from trapvine.data.source import Part, check_count, reading, some
-
-SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev", "calibration"), "calibration"),
-    **dict.fromkeys(("test", "testing", "t10k"), "test"),
-}
-_CLUTTER = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini"}
+from trapvine.data.source import MAX_IMAGES, Part, check_count, some
+from trapvine.data.split_names import SPLIT_NAMES, split_of
 
 log = logging.getLogger("trapvine")
 
 
 @dataclass
 class Tree:
-    """What lies under `root`, as sorted relative paths with `/`. Hidden entries are left out."""
+    """What lies under `root`, as sorted relative paths with `/`. Only `hidden` has hidden ones."""
 
     root: Path
     images: list[str] = field(default_factory=list)
     others: list[str] = field(default_factory=list)
     folders: list[str] = field(default_factory=list)
+    hidden: list[str] = field(default_factory=list)
+    """Hidden images."""
 
     @classmethod
     def scan(cls, root: Path) -> "Tree":
-        # Unpacking an archive often leaves the data inside one more folder.
-        while len(entries := _entries(root)) == 1 and entries[0][1]:
-            if entries[0][0].lower() in SPLIT_NAMES:
-                break
-            root = root / entries[0][0]
         tree = cls(root)
-        tree._add("")
+        for path, is_folder, hidden in walk(root):
+            if hidden:
+                if has_image_suffix(path) and is_image(root / path):
+                    tree.hidden.append(path)
+            elif is_folder:
+                tree.folders.append(path)
+            elif has_image_suffix(path):
+                tree.images.append(path)
+                if len(tree.images) > MAX_IMAGES:
+                    check_count(root, len(tree.images))
+            else:
+                tree.others.append(path)
+        for paths in (tree.images, tree.others, tree.folders, tree.hidden):
+            paths.sort(key=lambda path: as_text(path).replace("/", "\0"))
         return tree
 
-    def _add(self, prefix: str) -> None:
-        for name, is_folder in _entries(self.root / prefix):
-            if is_folder:
-                self.folders.append(prefix + name)
-                self._add(f"{prefix}{name}/")
-            else:
-                kind = self.images if name.lower().endswith(IMAGE_SUFFIXES) else self.others
-                kind.append(prefix + name)
-        check_count(self.root, len(self.images))
+    def unwrapped(self) -> "Tree":
+        """Unpacking an archive often leaves the data inside one more folder."""
+        if not self.folders or self.folders[0].lower() in SPLIT_NAMES:
+            return self
+        prefix = f"{self.folders[0]}/"
+        visible = (self.images, self.others, self.folders[1:])
+        if not all(path.startswith(prefix) for paths in visible for path in paths):
+            return self
+        images, others, folders = ([path[len(prefix) :] for path in paths] for paths in visible)
+        hidden = [
+            path[len(prefix) :] if path.startswith(prefix) else str((self.root / path).absolute())
+            for path in self.hidden
+        ]
+        return Tree(self.root / prefix, images, others, folders, hidden).unwrapped()
 
     def find(self, pattern: str) -> list[str]:
         """The files, images apart, whose name matches a regular expression."""
@@ -89,16 +97,25 @@ class Tree:
             groups=None if groups is None else np.array(groups, object),
         )
 
+    def unlisted(self, parts: Sequence[Part]) -> list[Part]:
+        """The images that none of `parts` holds, without labels, in their top folder's split."""
+        held = {file for part in parts for file in part.files or ()}
+        prefix = f"{self.root}/"
+        files = [path for path in self.images + self.hidden if prefix + path not in held]
+        self.report_unused(files, "have no label")
+        splits = [split_of(path.rpartition("/")[0].partition("/")[0]) or "train" for path in files]
+        part = replace(self.part("train", files, [None] * len(files)), unlisted=True)
+        return part.divide(np.array(splits, object))
+
     def report_unused(self, files: Sequence[str], reason: str) -> None:
         if files:
-            names = some(map(as_text, files))
-            log.warning("Left out the files in %s that %s: %s", self.root, reason, names)
+            log.warning("Files in %s that %s: %s", self.root, reason, some(files))
 
 
 def image_files(folder: Path) -> list[Path]:
     """Every image below `folder`, by its suffix or by its content. Hidden ones count too."""
     images, others = [], []
-    for path, is_folder, hidden in sorted(walk(folder)):
+    for path, is_folder, hidden in sorted(walk(folder, everything=True)):
         if is_folder:
             continue
         if (has_image_suffix(path) and not hidden) or is_image(folder / path):
@@ -109,24 +126,8 @@ def image_files(folder: Path) -> list[Path]:
     return images
 
 
-def _entries(folder: Path) -> list[tuple[str, bool]]:
-    with reading(folder), os.scandir(folder) as entries:
-        listed = [
-            (entry.name, entry.is_dir())
-            for entry in entries
-            if not entry.name.startswith(".") and entry.name.lower() not in _CLUTTER
-        ]
-    return sorted(listed, key=lambda entry: as_text(entry[0]))
-
-
 def file_name(path: str) -> str:
     return path.rpartition("/")[2]
-
-
-def split_of(path: str) -> str | None:
-    """The split that the last such word in a path names, as in `data/test-00000.parquet`."""
-    words = re.findall(r"t10k|[a-z]+", path.lower())
-    return next((SPLIT_NAMES[word] for word in reversed(words) if word in SPLIT_NAMES), None)
 
 
 def as_text(name: str) -> str:

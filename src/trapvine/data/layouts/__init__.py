@@ -3,9 +3,11 @@
 from pathlib import Path
 
 from trapvine.core.errors import TrapvineError
-from trapvine.data.layouts import arrays, folders, label_csv, official, parquet, prepared
+from trapvine.data.files import TABLE_SUFFIXES
+from trapvine.data.layouts import arrays, image_files, label_csv, official, parquet, prepared
 from trapvine.data.source import Columns, Part
-from trapvine.data.tree import Tree, split_of
+from trapvine.data.split_names import split_of
+from trapvine.data.tree import Tree
 
 _CONTAINERS = {".parquet": parquet.read_parquet, ".npz": arrays.read_npz}
 
@@ -15,12 +17,13 @@ def read_layout(path: Path, columns: Columns) -> tuple[Path, list[Part]]:
     if not path.exists():
         raise TrapvineError(f"{path} does not exist. Correct `path`.")
     if path.is_dir():
-        tree = Tree.scan(path)
-        return tree.root, _read_folder(tree, columns)
+        tree = Tree.scan(path).unwrapped()
+        parts = _read_folder(tree, columns)
+        return tree.root, parts + tree.unlisted(parts)
     suffix = path.suffix.lower()
     if suffix in _CONTAINERS:
-        return path.parent, [_CONTAINERS[suffix](path, "train", columns)]
-    if suffix in label_csv.SUFFIXES:
+        return path.parent, _CONTAINERS[suffix](path, "train", columns)
+    if suffix in TABLE_SUFFIXES:
         return path.parent, label_csv.read_csvs(Tree(path.parent), {path: "train"}, columns)
     raise TrapvineError(
         f"{path} is not a Parquet, npz or CSV file. Point `path` at a folder; unpack any archive."
@@ -40,12 +43,6 @@ def _read_folder(tree: Tree, columns: Columns) -> list[Part]:
     for suffix, read in _CONTAINERS.items():
         files = tree.find(rf".*\{suffix}")
         if files and (not tree.images or any(split_of(path) == "train" for path in files)):
-            return [read(path, split, columns) for path, split in tree.by_split(files).items()]
-    if files := label_csv.find_csvs(tree, columns):
-        return label_csv.read_csvs(tree, tree.by_split(files), columns)
-    if not tree.images:
-        raise TrapvineError(
-            f"{tree.root} holds no images, and no Parquet, npz or idx files. "
-            "Correct `path`, or unpack the archive in it."
-        )
-    return folders.read_folders(tree)
+            splits = tree.by_split(files).items()
+            return [part for path, split in splits for part in read(path, split, columns)]
+    return image_files.read_image_files(tree, columns)

@@ -14,7 +14,8 @@ from numpy.lib import format as npy
 
 from trapvine.core.errors import TrapvineError
 from trapvine.data.images import MAX_PIXELS
-from trapvine.data.source import Columns, Part, check_count, pick_column, reading
+from trapvine.data.source import Columns, Part, check_count, pick_column, pick_label, reading
+from trapvine.data.split_names import is_split_column, split_column
 
 IDX_IMAGES = r".*images[-.]idx[34]-ubyte(\.gz)?"
 _IDX_UINT8 = b"\0\0\x08"
@@ -26,13 +27,17 @@ def in_memory(origin: Path, split: str, images: np.ndarray, labels: np.ndarray) 
     return Part(origin, split, labels, lambda rows: (images[row] for row in rows))
 
 
-def read_npz(path: Path, split: str, columns: Columns) -> Part:
+def read_npz(path: Path, split: str, columns: Columns) -> list[Part]:
     with reading(path), path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
         key = pick_column(path, arrays.files, [columns.image or "images"], "image_column")
         with _open_npy(path, key) as (_, shape, column_major):
             check_count(path, math.prod(shape[:1]))
-        label_key = pick_column(path, arrays.files, [columns.label or "labels"], "label_column")
-        labels = _one_per_image(path, arrays, label_key, shape)
+        label_key = pick_label(path, split, arrays.files, columns, ["labels"])
+        labels = np.full(shape[:1], None)
+        if label_key:
+            labels = _one_per_image(path, arrays, label_key, shape)
+        spare = [name for name in arrays.files if is_split_column(name)]
+        splits = split_column(path, {n: _one_per_image(path, arrays, n, shape) for n in spare})
         grouped = columns.group is not None and columns.group in arrays.files
         groups = _one_per_image(path, arrays, str(columns.group), shape) if grouped else None
         _check_shape(path, shape, labels)
@@ -45,7 +50,7 @@ def read_npz(path: Path, split: str, columns: Columns) -> Part:
             else:
                 yield from _stream(stream, shape, rows)
 
-    return Part(path, split, labels, pictures, groups=groups)
+    return Part(path, split, labels, pictures, groups=groups).divide(splits)
 
 
 def _one_per_image(

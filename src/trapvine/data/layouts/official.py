@@ -1,6 +1,7 @@
 """The built-in data sets, as their makers lay them out. MNIST is plain idx."""
 
 import dataclasses
+import itertools
 import pickle
 import re
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import numpy as np
 
 from trapvine.core.errors import TrapvineError
 from trapvine.data.layouts.arrays import in_memory
-from trapvine.data.layouts.label_csv import read_rows
+from trapvine.data.layouts.label_table import read_table
 from trapvine.data.source import Columns, Part, reading
 from trapvine.data.tree import Tree, file_name
 
@@ -89,8 +90,9 @@ def read_gtsrb(tree: Tree) -> list[Part]:
     ]
     if tables := tree.find(r"GT-final_test\.csv"):
         table = tree.root / tables[0]
-        rows = read_rows(table, Columns("Filename", "ClassId"))
-        parts.append(_test_part(tree, table, {row["file"]: row["label"] for _, row in rows}))
+        listed = read_table(table, Columns("Filename", "ClassId"))
+        labels = dict(itertools.zip_longest(listed.files, listed.labels or []))
+        parts.append(_test_part(tree, table, labels))
     elif any("Final_Test/" in path for path in tree.images):
         raise TrapvineError(
             f"The test images in {tree.root} have no labels. Unpack GTSRB_Final_Test_GT.zip there."

@@ -10,12 +10,14 @@ import pyarrow.parquet as pq
 
 from trapvine.core.errors import TrapvineError
 from trapvine.data.images import Picture
-from trapvine.data.source import Columns, Part, check_count, pick_column, reading
+from trapvine.data.source import Columns, Part, check_count, pick_column, pick_label, reading
+from trapvine.data.split_names import is_split_column, split_column
 
 _BATCH_ROWS = 64
+_PLAIN_TYPES = (pa.string(), pa.large_string(), pa.bool_())
 
 
-def read_parquet(path: Path, split: str, columns: Columns) -> Part:
+def read_parquet(path: Path, split: str, columns: Columns) -> list[Part]:
     with reading(path), pq.ParquetFile(path) as file:
         check_count(path, file.metadata.num_rows)
         schema = file.schema_arrow
@@ -23,9 +25,7 @@ def read_parquet(path: Path, split: str, columns: Columns) -> Part:
         image = pick_column(
             path, schema.names, [columns.image] if columns.image else usual_images, "image_column"
         )
-        label = pick_column(
-            path, schema.names, [columns.label] if columns.label else usual_labels, "label_column"
-        )
+        label = pick_label(path, split, schema.names, columns, usual_labels)
 
         def values(column: str) -> np.ndarray:
             table = file.read([column]).flatten()
@@ -36,15 +36,22 @@ def read_parquet(path: Path, split: str, columns: Columns) -> Part:
         kind = schema.field(image).type
         named = pa.types.is_struct(kind) and kind.get_field_index("path") >= 0
         features = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-        return Part(
+        part = Part(
             path,
             split,
-            values(label),
+            values(label) if label else np.full(file.metadata.num_rows, None),
             lambda rows: _pictures(path, image, rows),
             names=[name or "" for name in values(f"{image}.path")] if named else None,
             groups=values(str(columns.group)) if columns.group in schema.names else None,
             classes=features.get("info", {}).get("features", {}).get(label, {}).get("names"),
         )
+        spare = [
+            field.name
+            for field in schema
+            if field.name not in (image, label, columns.group)
+            and (is_split_column(field.name) or field.type in _PLAIN_TYPES)
+        ]
+        return part.divide(split_column(path, {name: values(name) for name in spare}))
 
 
 def _pictures(path: Path, column: str, rows: np.ndarray) -> Iterator[Picture]:

@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
-from trapvine.data.dataset import SPLITS, Dataset
+import numpy as np
+
+from trapvine.data.dataset import EXCLUDED, SPLITS, Dataset
 from trapvine.data.source import Part
 
 FILES = {"dataset.json", "images.safetensors", "rows.parquet"}
@@ -11,8 +13,11 @@ FILES = {"dataset.json", "images.safetensors", "rows.parquet"}
 def read_prepared(folder: Path) -> list[Part]:
     data = Dataset.open(folder)
 
+    # Excluded copies go back to their source's split, and their groups exclude them again.
+    splits = data.rows["split"].where(data.rows["split"] != EXCLUDED, data.rows["source_split"])
+
     def part(split: str) -> Part:
-        own = data.split(split)
+        own = np.flatnonzero(splits == split)
         return Part(
             folder,
             split,
@@ -21,7 +26,7 @@ def read_prepared(folder: Path) -> list[Part]:
             names=data.rows["name"].iloc[own].tolist(),
             groups=data.groups[own],
             classes=data.classes,
-            decoding=data.decoding,
+            prepared=data,
         )
 
-    return [part(split) for split in SPLITS if len(data.split(split))]
+    return [part(split) for split in SPLITS]
