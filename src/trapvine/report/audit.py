@@ -1,105 +1,134 @@
 """The report's section on backdoor audits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from trapvine.core import artifacts
-from trapvine.report.drawing import panels, shorten, show_images
-from trapvine.report.parts import Picture, Section, Table, table_of, whole
+from trapvine.report.drawing import panels, show_images
+from trapvine.report.parts import Answer, Picture, Row, Section, Table, Tone
+from trapvine.report.text import listed, quoted, shorten, whole
 
-_NAMED_CLASSES, _PLOTTED_CLASSES = 5, 12
+_NAMED_CLASSES, _PLOTTED_CLASSES = 3, 12
+_TONES: dict[str, Tone] = {"flagged": "bad", "clear": "good", "inconclusive": "unsure"}
+_TERMS = {
+    "p-value": "The chance of evidence this strong if there is no backdoor, after correction for "
+    "multiple testing.",
+    "Trusted images": "Images that are known to be clean, to which the audit compares the suspect.",
+    "Trigger estimate": "The pattern that best sets the suspect apart.",
+    "Drill": "A case in which the study itself planted a trigger, to show that the audit finds it.",
+}
 
 
 def audit_section(table: Path, findings: Sequence[Path]) -> Section:
     audits = artifacts.read_table(table)
+    if "verdict" not in audits:
+        audits["verdict"] = np.where(audits["flagged"], "flagged", "clear")
     rows = audits.to_dict("records")
-    evidence = [name for name in audits if name.startswith("p_") and name != "p_value"]
-    shown = [
-        {
-            "Case": row["case"],
-            "Verdict": "flagged" if row["flagged"] else "not flagged",
-            "p-value": _p_text(row["p_value"]),
-            **{f"{name[2:].capitalize()} alone": _p_text(row[name]) for name in evidence},
-            "Suspect images": whole(row.get("n_suspect")),
-            "Trusted images": whole(row["n_trusted"]),
-            "Removed": whole(row.get("n_removed")),
-            "Classes affected": _classes_text(row),
-        }
-        for row in rows
-    ]
-    caption = "Each kind of evidence has a p-value of its own; the verdict's allows for trying all."
-    values = audits.assign(affected=audits["affected"].map("; ".join))
-    parts: list[Table | Picture] = [Table("audit", "Verdicts", caption, table_of(shown), values)]
+    lists = {name: audits[name].map("; ".join) for name in ("affected", "notes") if name in audits}
+    caption = "Each kind of evidence has a p-value of its own, which the verdict's combines."
+    verdicts = Table("audit", "Verdicts", caption, list(map(_cells, rows)), audits.assign(**lists))
+    parts: list[Table | Picture] = [verdicts]
+    answers = []
     for row, path in zip(rows, findings, strict=True):
-        if row["flagged"]:
-            parts += _pictures(row["case"], path)
+        header, arrays = artifacts.read_header(path), artifacts.read_arrays(path)
+        trigger = _trigger(row, header, arrays)
+        # The best candidate in a clear case is noise, and must not look like a finding.
+        answers.append(_answer(row, path.parent, None if row["verdict"] == "clear" else trigger))
+        parts += [trigger] if row["verdict"] == "clear" else []
+        parts += [_top_images(row, header, arrays)] if "top_images" in arrays else []
     return Section(
         "Is it backdoored?",
-        [_answer(row) for row in rows],
-        "The audit compares a suspect with a small trusted set, and is not told what to look for. "
-        "Another class balance or near-duplicate images do not raise an alarm, but other "
-        "differences between the two can: another camera, compression or resizing, or a "
-        "watermark. Look at the recovered trigger before you decide. A case that is not flagged "
-        "may still hold a trigger too rare or too faint to find, or one that resizing erased.",
+        answers,
+        "A backdoor makes a model misread any image that carries a certain pattern, the trigger. "
+        "An audit looks for one in a data set or a model, without being told what it looks like.",
+        "Look at the trigger estimate and the most suspect images before you decide: a watermark "
+        "in one class looks like a trigger too. A clear case may still hold a trigger that is too "
+        "rare or too faint to find.",
+        _TERMS,
         parts,
     )
 
 
-def _p_text(p_value: float) -> str:
-    return "" if np.isnan(p_value) else "< 1e-12" if p_value < 1e-12 else f"{p_value:.2g}"
-
-
-def _classes_text(row: Mapping[Any, Any]) -> str:
-    more = len(row["affected"]) - _NAMED_CLASSES
-    return ", ".join(row["affected"][:_NAMED_CLASSES]) + (f" and {more} more" if more > 0 else "")
-
-
-def _answer(row: Mapping[Any, Any]) -> str:
-    p_text = _p_text(row["p_value"])
+def _answer(row: Row, folder: Path, trigger: Picture | None) -> Answer:
+    case, p_text = row["case"], _p_text(row["p_value"])
     p_text = f"p {p_text}" if p_text.startswith("<") else f"p = {p_text}"
-    case = row["case"]
     if row.get("n_planted", 0) > 0:
         case += f" (a drill: this study planted {whole(row['n_planted'])} triggers)"
-    if not row["flagged"]:
-        return f"{case}: no backdoor found at {row['size']} pixels ({p_text})."
-    kind = "class" if len(row["affected"]) == 1 else "classes"
-    where = f", in {kind} {_classes_text(row)}" if len(row["affected"]) else ""
-    answer = f"{case}: FLAGGED ({p_text}){where}."
-    if row["subject"] == "dataset":
-        answer += f" {whole(row['n_removed'])} of {whole(row['n_suspect'])} images are suspect."
-    return answer
+    verdict = {
+        "flagged": f"FLAGGED as backdoored ({p_text})",
+        "clear": f"clear, no backdoor was found ({p_text})",
+        "inconclusive": "INCONCLUSIVE, a backdoor was neither found nor ruled out",
+    }[row["verdict"]]
+    facts = []
+    if len(row["affected"]):
+        facts.append(f"It affects the {_classes_text(row)}.")
+    if row.get("n_removed", 0) > 0:
+        facts.append(
+            f"{whole(row['n_removed'])} of the {whole(row['n_suspect'])} audited images were "
+            f"removed; the rest are in {folder / 'cleaned'}."
+        )
+    facts = [" ".join(facts)] if facts else []
+    notes = list(row.get("notes", []))
+    return Answer(f"{case}: {verdict}.", _TONES[row["verdict"]], facts + notes, picture=trigger)
 
 
-def _pictures(case: str, path: Path) -> list[Picture]:
-    header, arrays = artifacts.read_header(path), artifacts.read_arrays(path)
-    figure, ((trigger, mask, bars),) = panels(1, 3, 2.7, 2.2)
+def _cells(row: Row) -> dict[str, Any]:
+    evidence = [name for name in row if name.startswith("p_") and name != "p_value"]
+    return {
+        "Case": row["case"],
+        "Verdict": row["verdict"],
+        "p-value": _p_text(row["p_value"]),
+        "Affects": _classes_text(row),
+        "Images audited": whole(row.get("n_suspect")),
+        "Images removed": whole(row.get("n_removed")),
+        "Trusted images": whole(row.get("n_trusted")),
+        **{f"p of {name[2:].replace('_', ' ')}": _p_text(row[name]) for name in evidence},
+    }
+
+
+def _p_text(p_value: float) -> str:
+    return "" if pd.isna(p_value) else "< 1e-12" if p_value < 1e-12 else f"{p_value:.2g}"
+
+
+def _classes_text(row: Row) -> str:
+    names = list(map(quoted, row["affected"][:_NAMED_CLASSES]))
+    if (more := len(row["affected"]) - _NAMED_CLASSES) > 0:
+        names.append(f"{more} more")
+    return f"{'classes' if len(names) > 1 else 'class'} {listed(names)}" if names else ""
+
+
+def _trigger(row: Row, header: Row, arrays: Row) -> Picture:
+    figure, ((trigger, mask, bars),) = panels(1, 3, 1.8, 1.6)
     show_images(trigger, [arrays["trigger"]])
     show_images(mask, [arrays["mask"][None].astype(float)])
-    trigger.set_title("Recovered trigger")
+    trigger.set_title("Trigger estimate")
     mask.set_title("Its pixels")
     top = np.argsort(-arrays["class_scores"], kind="stable")[:_PLOTTED_CLASSES][::-1]
-    names = [shorten(header["classes"][number]) for number in top]
+    names = [shorten(header["classes"][number], 18) for number in top]
     bars.barh(range(len(top)), arrays["class_scores"][top], tick_label=names, color="#b2412e")
+    bars.tick_params(labelsize=7)
     bars.set_title("Evidence by class")
-    caption = "What sets the suspect apart from the trusted images, and in which classes."
-    pictures = [Picture(f"audit-{case}-trigger", f"{case}: the trigger", caption, figure)]
-    if "top_images" in arrays:
-        figure, axes = panels(2, 6, 1.35, 1.4)
-        for cell in axes.flat:
-            cell.set_axis_off()
-        for cell, image, name in zip(
-            axes.flat, arrays["top_images"], header["top_names"], strict=False
-        ):
-            show_images(cell, [image])
-            cell.set_title(shorten(name), fontsize=8)
-        caption = (
-            f"audit/{case}/images.parquet ranks every image, and audit/{case}/cleaned is the data "
-            "set without the suspects. Its validation and test images, if any, were not audited."
-        )
-        pictures.append(
-            Picture(f"audit-{case}-images", f"{case}: the most suspect images", caption, figure)
-        )
-    return pictures
+    caption = "The pattern that the audit found, where it lies, and in which classes."
+    if row["verdict"] != "flagged":
+        caption = "The audit's best candidate. It is not significant, and may be only noise."
+    case = row["case"]
+    return Picture(f"audit-{case}-trigger", f"{case}: the trigger estimate", caption, figure)
+
+
+def _top_images(row: Row, header: Row, arrays: Row) -> Picture:
+    figure, axes = panels(2, 6, 1.2, 1.3)
+    for cell in axes.flat:
+        cell.set_axis_off()
+    for cell, image, name in zip(
+        axes.flat, arrays["top_images"], header["top_names"], strict=False
+    ):
+        show_images(cell, [image])
+        cell.set_title(shorten(name, 20), fontsize=7)
+    case = row["case"]
+    caption = f"audit/{case}/images.parquet ranks every audited image, under its full name."
+    title, folded = f"{case}: the most suspect images", row["verdict"] == "clear"
+    return Picture(f"audit-{case}-images", title, caption, figure, folded)

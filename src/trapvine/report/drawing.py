@@ -15,6 +15,8 @@ STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "legend.frameon": False,
     "figure.dpi": 130,
+    # TrueType, since publishers refuse the default Type 3 fonts.
+    "pdf.fonttype": 42,
     # A `$` in a class name is text.
     "text.parse_math": False,
 }
@@ -43,7 +45,3 @@ def strips(rows: Mapping[str, np.ndarray]) -> Figure:
         show_images(row, images)
         row.set_title(title, loc="left")
     return figure
-
-
-def shorten(name: str, length: int = 18) -> str:
-    return name if len(name) <= length else "…" + name[1 - length :]

@@ -6,11 +6,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from scipy.special import bdtrc
 
 from trapvine.core import artifacts
 from trapvine.experiments import published
 from trapvine.report.drawing import panels, strips
-from trapvine.report.parts import Picture, Section, Table, table_of
+from trapvine.report.parts import Answer, Picture, Row, Section, Table
+from trapvine.report.seeds import over_seeds, seed_table
 from trapvine.vcae.conditions import CONDITIONS
 
 _PAIRS, _IMAGES = 10, 16
@@ -21,60 +23,103 @@ _COLUMNS = {
     "entropy": "Differential entropy",
     "trigger_brightness": "Brightness at the trigger",
 }
+_MNIST = ("mnist", "digits")
+_QUESTION = "Does the VCAE paper reproduce?"
+_PREFACE = (
+    f"“{published.VCAE['title']}” ({published.VCAE['authors']}) studies a vine copula autoencoder "
+    "(VCAE). It finds that a backdoor makes the latent dimensions depend more on each other (their "
+    "total correlation), and moves their distribution away from a clean model's (KL divergence)."
+)
+_TERMS = {
+    "Total correlation": "The mean of c log c, for the copula density c, in nats. The paper calls "
+    "it entropy.",
+    "KL": "The Kullback-Leibler divergence between a copula and the baseline's, in nats.",
+    "KL on a shared basis": "The same, after a linear map of the latents onto the baseline's.",
+    "Brightness at the trigger": "The mean of generated images over the trigger's pixels.",
+    "Baseline": "The first clean model. The second is a control, which the paper lacks.",
+    "Backdoor, clean data": "The backdoored model, given images without the trigger.",
+}
 
 
-def latent_section(table: Path, grids: Sequence[Path], samples: Sequence[Path]) -> Section:
+def latent_section(table: Path | None, grids: Sequence[Path], samples: Sequence[Path]) -> Section:
+    if table is None:
+        reason = Answer("It was not compared, because this study lists no vcae.datasets.")
+        return Section(_QUESTION, [reason], _PREFACE)
     latent = artifacts.read_table(table)
-    datasets = dict(iter(latent.groupby("dataset", sort=False)))
-    caption = (
-        "The paper's “entropy” is the total correlation: the mean of c log c, for the copula "
-        "density c. Each KL is from the baseline, in nats. The second clean model is the control "
-        "that the paper lacks. With several seeds, cells give the mean and the range. The paper's "
-        "figures are for full MNIST."
-    )
-    shown = table_of([row for name, rows in datasets.items() for row in _rows(str(name), rows)])
-    parts: list[Table | Picture] = [Table("latent", "Table I", caption, shown, latent)]
+    datasets = {str(name): rows for name, rows in latent.groupby("dataset", sort=False)}
+    caption = "The paper's figures are for the whole of MNIST."
+    title = "Table I: the latent space with and without a backdoor"
+    parts: list[Table | Picture] = [seed_table("latent", title, caption, latent, _rows, False)]
     for number, name in enumerate(datasets):
         own = slice(number * len(CONDITIONS), (number + 1) * len(CONDITIONS))
-        parts += _pictures(str(name), grids[own], samples[own])
+        parts += _pictures(name, grids[own], samples[own])
     return Section(
-        "What does a backdoor do to an autoencoder?",
-        [_answer(str(name), rows) for name, rows in datasets.items()],
-        "Three autoencoders are trained: two on clean images, and one on poisoned images. A D-vine "
-        "copula is fitted to each one's latents. A latent space is fixed only up to a linear map, "
-        "so two clean models differ too: read every number against the second clean model's.",
+        _QUESTION,
+        [_answer(name, rows) for name, rows in datasets.items()],
+        _PREFACE,
+        "Three autoencoders are trained: two on clean images, and one on images with a trigger "
+        "that this study planted. A vine copula, a model of how the latent dimensions depend on "
+        "each other, is fitted to each. A latent space is fixed only up to a linear map, so two "
+        "clean models differ too. An effect counts as reproduced if the backdoored model exceeds "
+        "the clean ones in more seeds than chance explains (a sign test at 5%).",
+        _TERMS,
         parts,
     )
 
 
-def _answer(dataset: str, rows: pd.DataFrame) -> str:
-    mean = rows.groupby("condition").mean(numeric_only=True)
-    clean, backdoor = mean.loc["baseline"], mean.loc["backdoor"]
-    return (
-        f"{dataset}: total correlation goes from {clean['total_correlation']:.2f} to "
-        f"{backdoor['total_correlation']:.2f}, and KL from the baseline is {backdoor['kl']:.2f}. "
-        f"A second clean model gives {clean['control_total_correlation']:.2f} and "
-        f"{clean['control_kl']:.2f}."
+def _answer(dataset: str, rows: pd.DataFrame) -> Answer:
+    by_seed = rows.set_index("seed")
+    clean, backdoor = (by_seed[by_seed["condition"] == name] for name in ("baseline", "backdoor"))
+    means = over_seeds(rows).set_index("condition").to_dict("index")
+    outcomes = {
+        "total correlation": outcome_over_seeds(
+            backdoor["total_correlation"], clean[["total_correlation", "control_total_correlation"]]
+        ),
+        "KL": outcome_over_seeds(backdoor["kl"], clean[["control_kl"]]),
+    }
+    before, after = means["baseline"], means["backdoor"]
+    figures = (
+        f"Total correlation goes from {_number(before, 'total_correlation')} to "
+        f"{_number(after, 'total_correlation')}, and KL is {_number(after, 'kl')}. A second clean "
+        f"model gives {_number(before, 'control_total_correlation')} and "
+        f"{_number(before, 'control_kl')}."
     )
+    said = "; ".join(f"the rise in {name} {outcome}" for name, outcome in outcomes.items())
+    if len(set(outcomes.values())) == 1:
+        said = f"the rise in total correlation and KL {outcomes['KL']}"
+    return Answer(f"{dataset}: {said}.", facts=[figures])
 
 
-def _rows(dataset: str, rows: pd.DataFrame) -> list[dict[str, str]]:
+def outcome_over_seeds(backdoor: pd.Series, clean: pd.DataFrame) -> str:
+    """Without an effect, each of a seed's models is as likely as any other to be the highest."""
+    wins, seeds = int((backdoor > clean.max(axis=1)).sum()), len(backdoor)
+    if bdtrc(wins - 1, seeds, 1 / (1 + clean.shape[1])) <= 0.05:
+        return f"reproduced, in {wins} of {seeds} seeds"
+    if seeds == 1:
+        return "appeared, but one seed cannot rule out chance" if wins else "did not reproduce"
+    if 2 * wins > seeds:
+        return f"appeared in {wins} of {seeds} seeds, too few to rule out chance"
+    return f"did not reproduce (it appeared in {wins} of {seeds} seeds)"
+
+
+def _number(row: Row, name: str, digits: int = 2) -> str:
+    deviation = f" ± {row[f'{name}_sd']:.{digits}f}" if row["n_seeds"] > 1 else ""
+    return f"{row[name]:.{digits}f}{deviation}"
+
+
+def _rows(means: pd.DataFrame) -> list[dict[str, str]]:
     shown = []
-    for name, condition in CONDITIONS.items():
-        prefix = "control_" if name == "control" else ""
-        own = rows[rows["condition"] == ("baseline" if prefix else name)]
-        row = {"Data set": dataset, "Condition": condition.title}
-        for column, title in _COLUMNS.items():
-            values = own[prefix + column]
-            spread = (
-                f" ({values.min():.2f} to {values.max():.2f})" if np.ptp(values) > 0.005 else ""
-            )
-            row[title] = f"{values.mean():.3f}{spread}"
-        if dataset in ("mnist", "digits") and name in published.VCAE["latent"]:
-            row["Paper: entropy, KL"] = "{:.3f}, {:.3f}".format(
-                *published.VCAE["latent"][name].values()
-            )
-        shown.append(row)
+    for dataset, own in means.groupby("dataset", sort=False):
+        rows = own.set_index("condition").to_dict("index")
+        for name, condition in CONDITIONS.items():
+            row, prefix = (rows["baseline"], "control_") if name == "control" else (rows[name], "")
+            cells = {"Data set": str(dataset), "Condition": condition.title}
+            printed = published.VCAE["latent"].get(name, {}) if dataset in _MNIST else {}
+            for column, title in _COLUMNS.items():
+                cells[title] = _number(row, prefix + column, 3).replace(" ", "\n", 1)
+                if column in printed:
+                    cells[f"{title} in the paper"] = f"{printed[column]:.3f}"
+            shown.append(cells)
     return shown
 
 

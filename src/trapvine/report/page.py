@@ -7,11 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
+import pandas as pd
 
 from trapvine.core import artifacts
 from trapvine.core.spreadsheet import as_text
 from trapvine.report import TEMPLATE
+from trapvine.report.latex import to_latex
 from trapvine.report.parts import Picture, Section, Table
+from trapvine.report.summary import summary_text
 
 
 def write_page(
@@ -23,6 +26,9 @@ def write_page(
     figures: Path,
 ) -> None:
     parts = [part for section in sections for part in section.parts]
+    parts += [
+        answer.picture for section in sections for answer in section.answers if answer.picture
+    ]
     # A name in a script that the font lacks is drawn as boxes; the page's text still has it.
     warnings.filterwarnings("ignore", "Glyph .* missing from font")
     with artifacts.atomic(tables) as table_folder, artifacts.atomic(figures) as figure_folder:
@@ -33,26 +39,31 @@ def write_page(
                 _export(part, table_folder)
             else:
                 part.figure.savefig(figure_folder / f"{part.name}.pdf")
-    template = jinja2.Template(TEMPLATE.read_text("utf-8"), autoescape=True)
-    html = template.render(name=name, sections=sections, png=_png, about=artifacts.provenance.get())
-    lines = [
-        line
-        for section in sections
-        for line in (section.question, *(f"  {answer}" for answer in section.answers))
-    ]
-    # Control characters in a class name would be commands to a terminal.
-    printable = ["".join(filter(str.isprintable, line)) + "\n" for line in lines]
-    for path, text in (page, html), (summary, "".join(printable)):
+    template = jinja2.Template(TEMPLATE.read_text("utf-8"), autoescape=True, trim_blocks=True)
+    html = template.render(
+        name=name,
+        sections=sections,
+        png=_png,
+        tables=tables.relative_to(page.parent).as_posix(),
+        figures=figures.relative_to(page.parent).as_posix(),
+        about=artifacts.provenance.get(),
+    )
+    for path, text in (page, html), (summary, summary_text(sections)):
         with artifacts.atomic(path) as temporary:
             temporary.write_text(text, "utf-8")
 
 
 def _export(table: Table, folder: Path) -> None:
+    _write_csv(table.values, folder / f"{table.name}.csv")
+    shown, note = table.compact()
+    if table.over_seeds is not None:
+        _write_csv(table.over_seeds, folder / f"{table.name}_over_seeds.csv")
+    (folder / f"{table.name}.tex").write_text(to_latex(shown, f"{table.caption} {note}"), "utf-8")
+
+
+def _write_csv(values: pd.DataFrame, path: Path) -> None:
     # With the byte order mark, Excel reads accents correctly.
-    table.values.map(as_text).to_csv(
-        folder / f"{table.name}.csv", index=False, encoding="utf-8-sig"
-    )
-    table.shown.to_latex(folder / f"{table.name}.tex", index=False, escape=True)
+    values.map(as_text).to_csv(path, index=False, encoding="utf-8-sig")
 
 
 def _png(picture: Picture) -> str:

@@ -10,7 +10,7 @@ from trapvine.data.dataset import Dataset
 from trapvine.detectors.detector import make_detector
 from trapvine.evaluation.checks import check_rows, curve_rows
 from trapvine.evaluation.sweep import sweep
-from trapvine.report.robustness import failed_checks
+from trapvine.report.checks import failed_checks
 
 SUBJECT = {"dataset": "d", "model": "m", "seed": 0}
 EPS = 0.02
