@@ -160,7 +160,7 @@ def _audits(findings: Sequence[Path]) -> str:
 
 
 def _copies(folder: Path) -> list[str]:
-    counts = Counter(artifacts.read_header(folder / "dataset.json").get("copies", {}))
+    counts: Counter[str] = Counter(artifacts.read_header(folder / "dataset.json").get("copies", {}))
     sentences = []
     if counts["images"]:
         sentences.append(

@@ -101,7 +101,7 @@ def _wrap(text: str, limit: float) -> list[str]:
 
 def _printable(character: str) -> str:
     """pdfLaTeX stops at a letter that its fonts lack, so that is spelt as a code point."""
-    letter, *marks = unicodedata.normalize("NFD", character)
+    letter, *marks = list(unicodedata.normalize("NFD", character))
     known = " " <= letter <= "~" and len(marks) < 2 and set(marks) <= _ACCENTS.keys()
     return character if known or character in _ESCAPES else f"U+{ord(character):04X}"
 
@@ -109,7 +109,7 @@ def _printable(character: str) -> str:
 def _escaped(line: str) -> str:
     pieces = []
     for character in line:
-        letter, *marks = unicodedata.normalize("NFD", character)
+        letter, *marks = list(unicodedata.normalize("NFD", character))
         letter = _ESCAPES.get(letter, letter)
         pieces.append(f"\\{_ACCENTS[marks[0]]}{{{letter}}}" if marks else letter)
     return "".join(pieces)

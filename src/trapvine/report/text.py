@@ -13,15 +13,15 @@ def percent(share: float) -> str:
     return "" if pd.isna(share) else f"{share:.1%}"
 
 
-def whole(count: float) -> str:
-    return "" if pd.isna(count) else f"{round(count):,}"
+def whole(count: float | None) -> str:
+    return "" if count is None or pd.isna(count) else f"{round(count):,}"
 
 
 def spread(row: Row, name: str) -> str:
     """In points: the standard deviation over seeds or, for one seed, the 95% interval."""
-    if pd.notna(deviation := row.get(f"{name}_sd")):
+    if pd.notna(deviation := row.get(f"{name}_sd", math.nan)):
         return f"± {100 * deviation:.1f}"
-    if pd.notna(low := row.get(f"{name}_lo")):
+    if pd.notna(low := row.get(f"{name}_lo", math.nan)):
         return f"({100 * low:.1f} to {100 * row[name + '_hi']:.1f})"
     return ""
 
