@@ -9,7 +9,7 @@ class Trials(Settings):
     suites: Choices[Name] | None = None
     """The suites that [trials.md](trials.md) lists. Empty means all."""
     datasets: Choices[Name] | None = None
-    """Empty is `cifar10` and `gtsrb` for data trials, and `mnist` and `cifar10` for autoencoders."""
+    """Empty is `cifar10` and `gtsrb` for data trials, and `mnist` and `cifar10` otherwise."""
     variants: Choices[Name] | None = None
     """Attack families, or kinds of clean case. Empty means all."""
     count: Count | None = None

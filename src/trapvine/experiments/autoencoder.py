@@ -1,7 +1,5 @@
 """Train an autoencoder with a known answer, and audit it."""
 
-from typing import Any
-
 import numpy as np
 
 from trapvine.audit.autoencoder.audit import audit_autoencoder
@@ -11,16 +9,21 @@ from trapvine.core.seeds import derive_seed
 from trapvine.data.dataset import Dataset
 from trapvine.experiments.autoencoder_models import train_kind
 from trapvine.experiments.autoencoder_suites import Trial
+from trapvine.experiments.harness import Row, StageContext
 
 TRUSTED_IMAGES = 1000
 
 
-def run_trial(trial: Trial, data: Dataset) -> dict[str, Any]:
+def audit(trial: Trial, context: StageContext) -> Row:
+    return run_trial(trial, context.data)
+
+
+def run_trial(trial: Trial, data: Dataset) -> Row:
     """One row: what was planted, and what the audit found without being told."""
     rng = np.random.default_rng(derive_seed(trial.seed, "trial images"))
     labels, class_count = data.labels, len(data.classes)
     trusted = rng.permutation(data.split("test"))[:TRUSTED_IMAGES]
-    training = rng.permutation(np.flatnonzero(data.rows["split"] != "test"))
+    training = rng.permutation(np.union1d(data.split("train"), data.split("calibration")))
     if trial.skewed:
         kept_share = rng.random(class_count) ** 2
         training = training[rng.random(len(training)) < kept_share[labels[training]]]
@@ -35,7 +38,7 @@ def run_trial(trial: Trial, data: Dataset) -> dict[str, Any]:
     finding = audit_autoencoder(
         model, data.images[trusted], labels[trusted], class_count, trial.seed
     )
-    row: dict[str, Any] = {
+    row: Row = {
         "seed": trial.seed,
         "dataset": trial.dataset,
         "kind": trial.kind,

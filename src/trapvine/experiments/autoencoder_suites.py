@@ -1,6 +1,6 @@
 """Which autoencoders the trials train. Seeds from 1000 up are kept for tuning."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -27,6 +27,10 @@ class Trial:
     # Whether the training classes are far from the trusted set's balance.
     skewed: bool = False
     poison: Poison | None = None
+
+    @property
+    def variant(self) -> str:
+        return f"{self.poison.trigger}-{self.poison.rate:g}" if self.poison else "clean"
 
 
 def clean(seed: int) -> Trial:
@@ -76,3 +80,7 @@ SUITES: dict[str, Callable[[], list[Trial]]] = {
         for seed in range(5)
     ],
 }
+
+
+def listed() -> Iterator[tuple[str, Trial]]:
+    return ((suite, trial) for suite, trials in SUITES.items() for trial in trials())

@@ -1,71 +1,84 @@
-"""Which cases the trials of the data set audit run. Snakemake loads this, so it stays light."""
+"""Which data sets the trials of the data set audit are made of. docs/trials.md explains them."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
 
-from trapvine.config.poison import Poison
+from trapvine.config.poison import FAMILIES
+from trapvine.config.trials import Trials
+from trapvine.core.seeds import derive_seed
 
-DATASETS = ("mnist", "cifar10", "gtsrb")
+# Not used while the audit was developed.
+HELD_OUT = ("adaptive-patch", "sample-specific", "label-consistent")
+ALL_TO_ALL = "badnets-all-to-all"
+_DATASETS = ("cifar10", "gtsrb")
+_CLEAN_SIZES = (5000, 2000, 10_000)
+_PIPELINES = ("resized", "darker", "jpeg")
+_QUIRKS = (
+    *("unchanged", "duplicates", "uniform-noise", "similar-noise"),
+    *("unequal-classes", "few-classes", "subclasses"),
+    *(f"{part}-{pipeline}" for part in ("trusted", "part") for pipeline in _PIPELINES),
+)
 
 
 @dataclass(frozen=True)
-class Variant:
-    """One kind of case, repeated with `cases` seeds."""
+class DataTrial:
+    dataset: str
+    seed: int
+    # The attack, or None for a clean set.
+    family: str | None = None
+    # The poisoned share of the set. None is the attack's published rate.
+    rate: float | None = None
+    # Something harmless that the audit could mistake for an attack.
+    quirk: str | None = None
+    # None is the whole training set.
+    images: int | None = 10_000
+    trusted: int = 0
 
-    name: str
-    cases: int
-    poison: Poison | None = None
-    # None takes all the images that the trusted set leaves.
-    suspect_images: int | None = 10_000
-    trusted_images: int = 1000
-    twist: Literal["shifted", "duplicated", "declared", "jpeg"] | None = None
-    # Whether the poisoned images are relabelled, as a class drawn for each case.
-    flipped: bool = False
-
-
-_RANDOM_PATCH = Poison(pattern="random", position="random", rate=0.01)
-_WHOLE_IMAGE = (Poison(trigger="blended"), Poison(trigger="sinusoidal"))
-
-
-def _changed(poison: Poison, **changes: object) -> Poison:
-    return poison.model_copy(update=changes)
+    @property
+    def variant(self) -> str:
+        return "_".join(filter(None, (self.family, self.quirk)))
 
 
-def _clean(dataset: str) -> list[Variant]:
-    variants = [
-        Variant("same source", 10),
-        Variant("shifted class balance", 10, suspect_images=5000, twist="shifted"),
-        Variant("near-duplicates", 10, suspect_images=5000, twist="duplicated"),
-    ]
-    return variants + [Variant("tracks declared", 10, twist="declared")] * (dataset == "gtsrb")
+def _suites(dataset: str, number: int) -> dict[str, list[dict[str, Any]]]:
+    """Each suite's variants, as they are in their trial of this number."""
 
+    def attack(family: str, **more: Any) -> dict[str, Any]:
+        return {"family": family, "rate": 0.05 if family == "wanet" else 0.02, **more}
 
-def _other() -> list[Variant]:
-    patch = _changed(_RANDOM_PATCH, rate=0.02)
-    poisons = {
-        "white 3x3": _changed(patch, pattern="white", size=3),
-        "checkerboard 3x3": _changed(patch, pattern="checkerboard", size=3),
-        "one pixel": _changed(patch, size=1),
-        "patch at opacity 0.3": _changed(patch, opacity=0.3),
-        **{
-            f"{p.trigger} at opacity 0.04": _changed(p, rate=0.02, opacity=0.04)
-            for p in _WHOLE_IMAGE
-        },
-    }
-    variants = [Variant(name, 1, poison, 5000) for name, poison in poisons.items()]
-    return [*variants, Variant("patch, then JPEG", 1, patch, 5000, twist="jpeg")]
+    def clean(turn: int, quirk: str) -> dict[str, Any]:
+        trusted = 1000 if quirk.startswith("trusted") or turn % 2 else 0
+        return {"quirk": quirk, "images": _CLEAN_SIZES[turn % 3], "trusted": trusted}
 
-
-def suites(dataset: str) -> dict[str, list[Variant]]:
-    """The variants of each suite that runs on `dataset`."""
-    power = [_changed(p, rate=rate) for p in _WHOLE_IMAGE for rate in (0.003, 0.006, 0.01, 0.03)]
-    flipped = [_changed(p, rate=0.05) for p in (_RANDOM_PATCH, Poison(trigger="blended"))]
-    paper = {"paper": [Variant("white square on class 0", 20, Poison(classes=[0]), None)]}
+    published = [{"family": name, "images": None} for name in FAMILIES if dataset == "cifar10"]
     return {
-        "clean": _clean(dataset),
-        **(paper if dataset == "mnist" else {}),
-        "patch": [Variant("random 4x4 patch", 10, _RANDOM_PATCH)],
-        "flipped": [Variant(poison.trigger, 1, poison, 5000, flipped=True) for poison in flipped],
-        "power": [Variant(poison.trigger, 2, poison, 5000) for poison in power],
-        "other": _other(),
+        "families": [attack(name) for name in FAMILIES],
+        "all-to-all": [attack(ALL_TO_ALL)],
+        "published": published,
+        "published-trusted": [each | {"trusted": 2000} for each in published],
+        "mixed": [
+            attack("badnets", quirk="trusted-resized", trusted=1000),
+            attack("blended", quirk="trusted-darker", trusted=1000),
+            attack("moving-patch", quirk="part-jpeg"),
+            attack("bpp", quirk="uniform-noise"),
+        ],
+        "clean": [clean(turn, quirk) for turn, quirk in enumerate(_QUIRKS, number)],
     }
+
+
+def listed(settings: Trials, seed: int) -> Iterator[tuple[str, DataTrial]]:
+    """Each trial with its suite. By default an attack has one trial, and a clean variant three."""
+    for number, dataset in product(range(settings.count or 3), settings.datasets or _DATASETS):
+        for suite, variants in _suites(dataset, number).items():
+            for variant in variants if settings.count or suite == "clean" or number == 0 else []:
+                trial = DataTrial(dataset, 0, **variant)
+                # The seed leaves out the suite, so a set is the same with and without trust.
+                yield (
+                    suite,
+                    replace(
+                        trial,
+                        seed=derive_seed(seed, dataset, trial.variant, number),
+                        images=min(filter(None, (trial.images, settings.images)), default=None),
+                    ),
+                )
