@@ -1,4 +1,5 @@
 import json
+import math
 from dataclasses import replace
 
 import pandas as pd
@@ -39,6 +40,22 @@ def test_several_seeds_give_the_mean_the_spread_and_the_exported_guards_own_figu
     text = summary(*made_up(seeds=(0, 1)))
     assert "it misses 15.6% ± 7.4 in the worst case" in text
     assert "seed 0, which misses 10.4%" in text
+
+
+def test_each_data_set_gets_its_own_decision_and_weaknesses(made_up):
+    (first, attacks, study), (second, more, other) = (made_up((0, 1), dataset=n) for n in "ab")
+    rates = second["detection"]
+    unbounded = rates[rates["attack"] == "pgd"].assign(attack="cw", eps=math.nan)
+    second["detection"] = pd.concat([rates, unbounded.assign(undetected_rate=0.5)])
+    tables = {name: pd.concat([first[name], second[name]], ignore_index=True) for name in first}
+    both = {
+        name: getattr(study, name) | getattr(other, name)
+        for name in ("datasets", "guards", "findings")
+    }
+    a, b = detection_section(tables, attacks + more, replace(study, **both)).answers
+    assert (a.tone, a.warnings) == ("good", [])
+    assert b.tone == "unsure"
+    assert b.warnings == ["hardened misses 50.0% ± 0.0 under cw, an attack that ignores eps."]
 
 
 def test_detection_pools_its_counts_over_seeds():
@@ -85,7 +102,7 @@ def test_each_of_the_papers_tables_has_an_outcome_or_a_reason(made_up, one_seed)
     assert outcomes["Table 2"] == "Partly reproduced: 2 of 3 figures are matched."
     assert outcomes["Table 1"].startswith("Reproduced")
     assert outcomes["Table 3"].startswith("Not compared: it needs mahalanobis or lid")
-    (fact,) = section.answers[0].facts
+    (fact,) = section.answers[0].details
     assert "97.0% (32 of 33)" in fact
     assert "unweighted mean of 3 of the paper's ten attack columns is 88.9%" in fact
     assert "tmm.datasets has none" in paper_section(one_seed[0]).answers[0].headline

@@ -164,8 +164,8 @@ def _copies(folder: Path) -> list[str]:
     sentences = []
     if counts["images"]:
         sentences.append(
-            f"{counts['images']:,} images are exact or near copies of others; no copy is on both "
-            "sides of a split."
+            f"{counts['images']:,} images are exact or near copies of others. Copies are kept in "
+            "one split."
         )
     if counts["excluded_test"] or counts["excluded_calibration"]:
         sentences.append(

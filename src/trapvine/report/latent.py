@@ -87,7 +87,7 @@ def _answer(dataset: str, rows: pd.DataFrame) -> Answer:
     said = "; ".join(f"the rise in {name} {outcome}" for name, outcome in outcomes.items())
     if len(set(outcomes.values())) == 1:
         said = f"the rise in total correlation and KL {outcomes['KL']}"
-    return Answer(f"{dataset}: {said}.", facts=[figures])
+    return Answer(f"{dataset}: {said}.", details=[figures])
 
 
 def outcome_over_seeds(backdoor: pd.Series, clean: pd.DataFrame) -> str:

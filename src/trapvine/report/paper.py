@@ -75,7 +75,7 @@ def paper_section(tables: Mapping[str, pd.DataFrame]) -> Section:
     matched, compared = outcomes["matched"].sum(), outcomes["compared"].sum()
     answer = Answer(
         _verdict(matched, compared) if compared else "None of its figures could be compared.",
-        facts=_offline_detection(own["tmm_table2"]),
+        details=_offline_detection(own["tmm_table2"]),
     )
     introduction = (
         "Each cell has our percentage and, after a slash, the paper's. T means targeted. The "
