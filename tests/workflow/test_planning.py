@@ -11,7 +11,7 @@ import yaml
 from live_runs import site_profile
 from workflow_support import HOME
 
-from trapvine.workflow.code_hash import code_hash
+from trapvine.workflow.code_hash import code_hash, hashed_modules
 from trapvine.workflow.fingerprint import fingerprint
 
 
@@ -80,6 +80,23 @@ def test_code_hash_follows_meaning_not_layout(tmp_path):
         *("if a:\n b\n c", "if a:\n b\nc", "if a:\n b\nelse:\n c"),
     ]
     assert len(set(map(hashed, different))) == len(different)
+
+
+def test_a_jobs_hash_covers_every_module_that_its_script_loads():
+    script = HOME / "workflow_scripts/train_classifier.py"
+    code = f"import runpy, sys; runpy.run_path({str(script)!r}); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    ours = {name for name in loaded if re.match(r"trapvine\.(?!workflow)", name)}
+    hashed = set(hashed_modules(script))
+    assert len(ours) > 20 and ours <= hashed
+    # Nor does a new attack or setting elsewhere train every model again.
+    assert not {"trapvine.config.registry", "trapvine.config.study"} & hashed
+
+
+def test_the_unhashed_planning_code_computes_nothing():
+    for file in HOME.glob("src/trapvine/workflow/*.py"):
+        at_run_time = re.sub(r"if TYPE_CHECKING:\n(    .*\n)+", "", file.read_text())
+        assert not re.search(r"(import|from) (numpy|torch|scipy|pandas|PIL)\b", at_run_time), file
 
 
 def test_only_the_submitting_host_reads_a_users_files(tmp_path, monkeypatch):

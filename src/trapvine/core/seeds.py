@@ -2,12 +2,18 @@
 
 import hashlib
 import json
+from pathlib import Path
 from typing import Any
 
 
 def digest(*parts: Any) -> str:
     """Hash JSON values, whatever the order of their keys."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 def derive_seed(*parts: Any) -> int:

@@ -6,24 +6,27 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from trapvine.core.plugins import PACKAGE_PARENT, find_source
-from trapvine.core.seeds import digest
+from trapvine.core.seeds import digest, file_hash
 
-# Settings reach a job by value, and plumbing changes no result.
-_UNTRACKED = ("config", "runtime", "workflow", "artifacts", "errors", "plugins", "weights")
-_TRACKED_ANYWAY = "trapvine.config.cells"  # its chunk size decides the attacks' random starts
+# These only plan and start jobs. What they import counts, and they do not.
+_PLUMBING = ("trapvine.cli.", "trapvine.workflow.")
 
 
 def code_hash(script: Path, references: Iterable[str] = ()) -> str:
     """Hash `script`, the modules that `references` name, and the project code they import.
 
-    Project code is trapvine's, and modules in the working directory. Comments, docstrings and
-    layout do not count.
+    Project code is trapvine's, with its data files, and modules in the working directory.
+    Comments, docstrings, layout and imports for type checking do not count.
     """
-    return _closure_hash(script, tuple(reference.partition(":")[0] for reference in references))
+    return _cached_hash(script, tuple(reference.partition(":")[0] for reference in references))
 
 
 @functools.cache
-def _closure_hash(script: Path, modules: tuple[str, ...]) -> str:
+def _cached_hash(script: Path, modules: tuple[str, ...]) -> str:
+    return digest(hashed_modules(script, modules))
+
+
+def hashed_modules(script: Path, modules: Iterable[str] = ()) -> dict[str, str]:
     hashes: dict[str, str] = {}
     waiting: list[tuple[str, Path | None]] = [("", script)]
     waiting += [(module, find_source(module)) for module in modules]
@@ -31,17 +34,16 @@ def _closure_hash(script: Path, modules: tuple[str, ...]) -> str:
         module, path = waiting.pop()
         if path and path.suffix == ".py" and module not in hashes:
             hashes[module], imports = _read(module, path)
-            waiting += [(name, _project_source(name)) for name in imports]
-    return digest(hashes)
+            package = module.rpartition(".")[0]  # importing a module runs its package too
+            waiting += [(name, _project_source(name)) for name in [*imports, package] if name]
+    return {name: code for name, code in hashes.items() if not f"{name}.".startswith(_PLUMBING)}
 
 
 @functools.cache
 def _project_source(module: str) -> Path | None:
-    package, *rest = module.split(".")
-    if package != "trapvine":
-        return find_source(module, [Path.cwd()])
-    tracked = module == _TRACKED_ANYWAY or (rest and rest[0] not in _UNTRACKED)
-    return find_source(module, [PACKAGE_PARENT]) if tracked else None
+    if module == "trapvine":  # it holds only the table of public names
+        return None
+    return find_source(module, [PACKAGE_PARENT if module.startswith("trapvine.") else Path.cwd()])
 
 
 @functools.cache
@@ -55,7 +57,7 @@ def _read(module: str, path: Path) -> tuple[str, list[str]]:
     while waiting:
         node = waiting.pop()
         if isinstance(node, list):
-            items = [item for item in node if not _is_docstring(item)]
+            items = [item for item in node if not _does_nothing(item)]
             words.append(f"[{len(items)}]")
             waiting += items
         elif isinstance(node, ast.AST):
@@ -68,7 +70,20 @@ def _read(module: str, path: Path) -> tuple[str, list[str]]:
                 imports += _imported(node, package)
         else:
             words.append(repr(node))
+    if module.startswith("trapvine.") and path.stem == "__init__":
+        words += _data_files(path.parent)
     return digest(words), imports
+
+
+def _data_files(package: Path) -> list[str]:
+    """The names and hashes of a package's templates and tables."""
+    words = []
+    for entry in sorted(package.glob("[!._]*[!~]")):
+        if entry.is_dir() and not (entry / "__init__.py").exists():
+            words += _data_files(entry)
+        elif entry.is_file() and entry.suffix != ".py":
+            words += [entry.name, file_hash(entry)]
+    return words
 
 
 def _imported(node: ast.Import | ast.ImportFrom, package: list[str]) -> list[str]:
@@ -79,5 +94,8 @@ def _imported(node: ast.Import | ast.ImportFrom, package: list[str]) -> list[str
     return [base, *(f"{base}.{alias.name}" for alias in node.names)]
 
 
-def _is_docstring(node: object) -> bool:
+def _does_nothing(node: object) -> bool:
+    """Whether `node` is a docstring, or a block that only a type checker reads."""
+    if isinstance(node, ast.If) and not node.orelse:
+        return isinstance(node.test, ast.Name) and node.test.id == "TYPE_CHECKING"
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)

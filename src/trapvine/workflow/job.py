@@ -28,7 +28,6 @@ from trapvine.workflow import slurm
 from trapvine.workflow.failures import ERROR_MARK
 from trapvine.workflow.paths import CHECKPOINTS, TRAINED
 from trapvine.workflow.provenance import describe_job
-from trapvine.workflow.resources import NUMPY_MB
 
 if TYPE_CHECKING:
     import torch
@@ -54,7 +53,7 @@ class Job:
     @property
     def spare_memory_mb(self) -> int:
         """The rule's `mem_mb`, less what a job without torch takes for its imports."""
-        return self.arguments.memory_mb - NUMPY_MB
+        return self.arguments.spare_memory_mb
 
     @contextmanager
     def resumable(self) -> Iterator[Checkpoint]:
@@ -140,7 +139,7 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("--device", default="auto")
     parser.add_argument("--checkpoint-seconds", type=float, default=60)
     parser.add_argument("--on-slurm", action="store_true", help="requeue before time runs out")
-    parser.add_argument("--memory-mb", type=int)
+    parser.add_argument("--spare-memory-mb", type=int)
     return parser.parse_args()
 
 

@@ -15,7 +15,7 @@ from pydantic_core import to_jsonable_python
 
 from trapvine.config.study import Compute
 from trapvine.workflow.code_hash import code_hash
-from trapvine.workflow.resources import Estimate
+from trapvine.workflow.resources import NUMPY_MB, Estimate
 
 Wildcards = Any
 
@@ -66,7 +66,7 @@ class Launcher:
             if self.remote and "SLURM_JOB_ID" in os.environ:
                 words.append("--on-slurm")
             if memory := resources.get("mem_mb"):
-                words += ["--memory-mb", str(memory)]
+                words += ["--spare-memory-mb", str(memory - NUMPY_MB)]
             for flag, files in ("--input", input), ("--output", output):
                 for name, paths in files.items():
                     words += [flag, name, *([paths] if isinstance(paths, str) else paths)]

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from trapvine.core import artifacts
-from trapvine.core.seeds import digest
-from trapvine.workflow.fingerprint import file_hash
+from trapvine.core.folders import recorded_contents
+from trapvine.core.seeds import digest, file_hash
 
 _PACKAGES = [
     *("trapvine", "torch", "torchvision", "torchattacks", "pyvinecopulib"),
@@ -55,4 +55,8 @@ def read_provenance(artifact: Path) -> artifacts.Header:
 
 def header_file(path: Path) -> Path:
     """The file that holds an artifact's header: for a data set or a guard, its JSON."""
-    return min(path.glob("*.json"), default=path / "dataset.json") if path.is_dir() else path
+    if not path.is_dir():
+        return path
+    names = recorded_contents(path) or ["guard.json", "dataset.json"]
+    found = (name for name in names if name.endswith(".json") and (path / name).exists())
+    return path / min(found, default="dataset.json")
