@@ -69,7 +69,8 @@ rule export_guard:
         detector=lambda w: detector_files(matrix.guards[w.dataset, w.detector], [w.detector]),
         sweep=lambda w: sweep_files([(matrix.guards[w.dataset, w.detector], w.detector)]),
     output:
-        out=directory(at(paths.GUARD)),
+        # With `update`, Snakemake leaves the folder, and so the files that a user put in it.
+        out=update(directory(at(paths.GUARD))),
     log:
         log_for(paths.GUARD),
     localrule: True

@@ -12,8 +12,7 @@ from trapvine.config.base import NAME_PATTERN
 from trapvine.core.errors import TrapvineError
 from trapvine.config.catalogue import BUILT_IN
 from trapvine.vcae.conditions import AUTOENCODERS, CONDITIONS
-from trapvine.report import TEMPLATE
-from trapvine.workflow import failures, paths, resources
+from trapvine.workflow import failures, ownership, paths, resources
 from trapvine.workflow.fingerprint import fingerprint
 from trapvine.workflow.launch import Launcher
 from trapvine.workflow.lineage import Lineage
@@ -29,15 +28,28 @@ STARTED = time.time()
 
 try:
     study = study_of_run(workflow, HOME / "config.yaml", config)
-    lineage = Lineage(study)
 except TrapvineError as error:
     sys.exit(str(error))
 
-matrix = Matrix(study)
+ROOT = paths.root_of(study.name)
+OWNER = ownership.Owner.of_study(study, workflow.config_settings.configfiles)
+if workflow.is_main_process:
+    if not Path(paths.RECORDS_STAMP).exists():
+        Path(paths.RECORDS_STAMP).parent.mkdir(exist_ok=True)
+        Path(paths.RECORDS_STAMP).touch()
+    try:
+        # A workflow that uses this one as a module answers for its own folders.
+        if workflow.modifier.is_main_snakefile():
+            ownership.require_free(Path(ROOT), OWNER)
+    except TrapvineError as error:
+        if not workflow.output_settings.dryrun:
+            sys.exit(str(error))
+        atexit.register(print, f"\nA real run would stop: {error}", file=sys.stderr)
+
+lineage, matrix = Lineage(study), Matrix(study)
 launcher = Launcher.for_workflow(workflow, HOME / "workflow_scripts", study.compute)
 job, needs = launcher.params, launcher.resources
 
-ROOT = paths.root_of(study.name)
 ENVIRONMENT = str(HOME / "envs/trapvine.yaml")
 JOB = "{params.command} --spec {params.spec:q} --log {log:q}"
 

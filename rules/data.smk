@@ -16,6 +16,7 @@ rule download:
 
 rule prepare:
     input:
+        paths.RECORDS_STAMP,
         fed_back=lambda w: (
             lineage.fed_back[w.dataset].folder if w.dataset in lineage.fed_back else []
         ),

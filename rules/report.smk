@@ -3,6 +3,7 @@ report: "captions/workflow.rst"
 
 # Pictures show the first seed.
 PICTURED = {"dataset": study.vcae.datasets, "seed": study.seeds(study.vcae)[0]}
+EXPORTS = {kind: at(f"{paths.EXPORT}/{kind}") for kind in ("tables", "figures")}
 
 
 rule write_report:
@@ -11,6 +12,11 @@ rule write_report:
         grids=for_conditions(paths.GRID, **PICTURED),
         samples=for_conditions(paths.SAMPLES, **PICTURED),
         findings=expand(at(paths.FINDING), case=study.audit.run),
+        training_findings=[
+            at(paths.FINDING, case=case)
+            for name in study.tmm.datasets
+            for case in lineage.cases(name)
+        ],
         datasets=list(map(lineage.kept, study.tmm.datasets)),
         attacks=[
             at(paths.ATTACK, **subject._asdict(), cell=cell, shard=0)
@@ -20,13 +26,13 @@ rule write_report:
         out=report(at(paths.REPORT), caption="captions/report.rst", category="Report"),
         summary_out=at(paths.SUMMARY),
         tables_out=report(
-            directory(at(f"{paths.EXPORT}/tables")),
+            update(directory(EXPORTS["tables"])),
             patterns=["{name}.csv"],
             caption="captions/table.rst",
             category="Tables",
         ),
         figures_out=report(
-            directory(at(f"{paths.EXPORT}/figures")),
+            update(directory(EXPORTS["figures"])),
             patterns=["{name}.pdf"],
             caption="captions/figure.rst",
             category="Figures",
@@ -48,11 +54,18 @@ rule write_report:
                     for (_, detector), subject in matrix.guards.items()
                 ],
                 "audited_by": {name: lineage.cases(name) for name in study.tmm.datasets},
-                "template": contents_of(TEMPLATE),
             },
         ),
     shell:
         JOB
+
+
+onstart:
+    if copy := ownership.claim(Path(ROOT), OWNER):
+        logger.warning(f"The earlier results in {ROOT}/ were copied to {copy}.")
+    # Snakemake fails on the backup of an `update` output that a killed run left.
+    for folder in [*GUARDS, *EXPORTS.values()]:
+        workflow.persistence.cleanup_backup(Path(folder))
 
 
 onsuccess:

@@ -5,6 +5,7 @@ import pytest
 
 from trapvine.cli.main import main
 from trapvine.core import artifacts
+from trapvine.workflow.ownership import Owner, claim
 
 
 @pytest.fixture
@@ -37,6 +38,15 @@ def test_deletes_only_what_was_replaced_and_only_when_told(write):
     assert kept() == before
     assert main(["prune", "--delete"]) == 0
     assert kept() == {"current", "cleared", "unfinished"}
+
+
+def test_it_spares_a_users_copy_and_weights_that_a_study_names(write):
+    write("trained/my-best", "older", "a/model")
+    write("trained/named", "named", "a/model")
+    Path("results/a/notes.safetensors").write_bytes(b"not ours")
+    claim(Path("results/a"), Owner(["a.yaml"], {}, ["./results/trained/named.safetensors"]))
+    assert main(["prune", "--delete"]) == 0
+    assert kept() == {"current", "my-best", "named"}
 
 
 def test_a_damaged_result_stops_it_from_deleting_the_good_copy(write, capsys):

@@ -71,6 +71,6 @@ def test_the_papers_figures_stand_beside_the_right_rows(study):
 
 def test_the_report_shows_the_tables_that_have_rows(study, tmp_path):
     text = render(study / "results/report.html", tmp_path)["text"]
-    assert [number for number in range(1, 7) if f"Table {number}:" in text] == [1, 2, 3, 5, 6]
+    assert [number for number in range(1, 7) if text.count(f"Table {number}:") > 1] == [1, 2, 5, 6]
     assert "/ 76.8" in text
     assert not {"nan", "<na>"} & set(text.lower().split())

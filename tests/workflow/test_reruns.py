@@ -6,12 +6,13 @@ The rules, hashes and Snakemake are real. The jobs only create empty outputs, wh
 import os
 import re
 import shutil
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 import yaml
-from workflow_support import HOME, snakemake, write_config
+from workflow_support import HOME, command, snakemake, write_config
 
 STUDY = {
     "datasets": {"mine": {"path": "photos"}},
@@ -30,7 +31,7 @@ if "--spec" in sys.orig_argv:
     for word in sys.orig_argv[sys.orig_argv.index("--output") : sys.orig_argv.index("--spec")]:
         if word.startswith("results/"):
             path = pathlib.Path(word)
-            path.touch() if path.suffix else path.mkdir()
+            path.touch() if path.suffix else path.mkdir(exist_ok=True)
     os._exit(0)
 """
 TRAINING = {"train_classifier", "train_autoencoder"}
@@ -47,11 +48,14 @@ class Project:
     def folder(self):
         return self.root / "study"
 
-    def run(self, *arguments, home="home"):
-        """Each job that runs, by its first output, with its rule."""
+    def terminal(self, *arguments, home="home"):
         search = os.pathsep.join(map(str, [self.root / home / "src", self.root / "hollow"]))
         env = os.environ | {"PYTHONPATH": search}
-        terminal = snakemake(self.folder, *arguments, home=self.root / home, env=env)
+        return snakemake(self.folder, *arguments, home=self.root / home, env=env)
+
+    def run(self, *arguments, **options):
+        """Each job that runs, by its first output, with its rule."""
+        terminal = self.terminal(*arguments, **options)
         jobs = re.findall(r"rule (\w+):\n(?:    input: .*\n)?    output: ([^,\s]+)", terminal)
         assert jobs or "Nothing to be done" in terminal, terminal
         return {output: rule for rule, output in jobs}
@@ -143,7 +147,7 @@ def test_one_more_eps(project, jobs):
 
 def test_one_more_seed(project, jobs):
     new = renamed(jobs("^results/(classifiers|attacks|scores)") - jobs("sweep"), "seed0", "seed1")
-    assert set(project.planned({"tmm": {"seeds": [0, 1]}})) == new | SUMMING_UP
+    assert set(project.planned({"tmm": {"seeds": [0, 1]}})) == new | jobs("guards") | SUMMING_UP
 
 
 def test_one_more_data_set(project, jobs):
@@ -182,11 +186,11 @@ def test_an_attacks_source(project, jobs, file, attack):
     assert set(project.planned()) == jobs(f"/{attack}/|guards") | SUMMING_UP
 
 
-def test_plotting_code_and_a_new_registry_entry(project):
+def test_plotting_code_and_a_new_registry_entry(project, jobs):
     project.append("home/src/trapvine/report/drawing.py")
     entry = 'ATTACKS["new"] = AttackEntry(code="trapvine.attacks.fgsm:fgsm")'
     project.append("home/src/trapvine/config/registry.py", f"\n{entry}\n")
-    assert set(project.planned()) == {"results/report.html"}
+    assert {"results/report.html"} <= set(project.planned()) <= jobs("guards") | SUMMING_UP
 
 
 def test_the_training_loop_reruns_all_training_and_no_data(project, finished):
@@ -194,3 +198,65 @@ def test_the_training_loop_reruns_all_training_and_no_data(project, finished):
     planned = project.planned()
     assert {output for output, rule in finished[1].items() if rule in TRAINING} <= set(planned)
     assert not {"prepare", "poison"} & set(planned.values())
+
+
+@pytest.mark.parametrize("file", ["compute/batches.py", "config/classifier.py"])
+def test_shared_numerical_code_reruns_training(project, jobs, file):
+    project.append(f"home/src/trapvine/{file}")
+    assert jobs("/model.safetensors") <= set(project.planned())
+
+
+def test_a_template_reruns_the_report_and_planning_code_nothing(project):
+    project.append("home/src/trapvine/report/page.html", "<p>")
+    project.append("home/src/trapvine/workflow/job.py")
+    assert set(project.planned()) == {"results/report.html"}
+
+
+def test_without_snakemakes_records_a_changed_setting_is_not_missed(project, jobs):
+    shutil.rmtree(project.folder / ".snakemake")
+    assert jobs("/detectors/") <= set(project.planned({"tmm": {"fpr": 0.01}}))
+
+
+def test_training_and_all_after_it_use_what_the_audit_kept(project, jobs):
+    case = {"suspect": "mine", "trusted": "digits"}
+    audit = {"run": ["digits-poisoned", "theirs"], "cases": {"theirs": case}}
+    write_config(project.folder, STUDY, {"audit": audit})
+    terminal = project.terminal("--dry-run")
+    inputs = re.findall(r"rule (\w+):\n    input: (.*)", terminal)
+    assert {rule for rule, files in inputs if "results/data/mine" in files} == {
+        "audit_dataset",
+        "check_classes",
+    }
+    assert {rule for rule, files in inputs if "results/audit/theirs/cleaned" in files} >= {
+        *("train_classifier", "calibrate", "attack", "sweep"),
+        *("score_clean", "score_harmless", "export_guard", "write_report"),
+    }
+    assert "theirs/finding.safetensors" in dict(inputs)["export_guard"]
+    assert "classifiers/digits" not in dict(inputs)["train_classifier"] + dict(inputs)["calibrate"]
+
+
+def test_cleaned_data_given_by_hand_is_built_first_and_follows_its_source(project):
+    change = {
+        "datasets": {"clean": {"path": "./results/audit/theirs/cleaned/"}},
+        "audit": {"run": [], "cases": {"theirs": {"suspect": "mine", "trusted": "digits"}}},
+    }
+    write_config(project.folder, STUDY, change)
+    assert list(project.run("results/data/clean").values()) == ["audit_dataset", "prepare"]
+    (project.folder / "photos/cat/1.png").write_text("poisoned")
+    assert "results/data/clean" in project.run("results/data/clean", "--dry-run")
+
+
+def test_a_users_note_outlives_a_rebuilt_guard_even_after_a_killed_run(project):
+    guard = "results/guards/mine/tmm-o"
+    (project.folder / guard / "note.txt").write_text("deployed on Monday")
+    shutil.copytree(project.folder / guard, project.folder / ".snakemake/backups" / guard)
+    assert project.run(guard, "--force") == {guard: "export_guard"}
+    assert (project.folder / guard / "note.txt").read_text() == "deployed on Monday"
+
+
+def test_a_run_with_no_config_file_leaves_a_study_alone(project):
+    done = subprocess.run(
+        [*command()[:-4], "--cores", "1"], cwd=project.folder, capture_output=True, text=True
+    )
+    assert done.returncode == 1
+    assert "add --configfile study.yaml" in done.stderr

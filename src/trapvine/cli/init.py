@@ -1,7 +1,9 @@
 """`trapvine init`: a first configuration for a user's images."""
 
 import argparse
+import itertools
 import json
+import os
 import re
 import shlex
 from pathlib import Path
@@ -9,11 +11,12 @@ from pathlib import Path
 from trapvine.config.catalogue import BUILT_IN
 from trapvine.core import artifacts
 from trapvine.core.errors import TrapvineError
+from trapvine.workflow import paths
 
 _TEMPLATE = """\
 # {count:,} images in {classes} classes. Run this study with:
 #   {command}
-
+{own_folder}
 datasets:
   {name}:
     path: {path}
@@ -39,6 +42,11 @@ tmm:
 vcae:
   datasets: []
 """
+_OWN_FOLDER = """
+name: {study}  # another study has results/, so this one writes to results/{study}/
+"""
+# Every file that `init` wrote has this in its first line.
+_MARK = "classes. Run this study with:"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -64,11 +72,13 @@ def init(images: Path, trusted: Path | None, output: Path) -> int:
         or not name[:1].isalpha()
     ):
         name = f"my-{name or 'images'}"
+    study = _free_name(name, {name: images, "trusted": trusted})
     command = f"trapvine run --cores 2 --configfile {shlex.quote(str(output))}"
     text = _TEMPLATE.format(
         count=count,
         classes=classes,
         command=command,
+        own_folder=_OWN_FOLDER.format(study=study) if study else "",
         name=name,
         path=_quoted(images),
         trusted=_quoted(trusted) if trusted else "a/folder",
@@ -78,8 +88,29 @@ def init(images: Path, trusted: Path | None, output: Path) -> int:
     )
     with artifacts.atomic(output) as temporary:
         temporary.write_text(text, "utf-8")
-    print(f"Wrote {output} for {count:,} images in {classes} classes. Next:\n  {command}")
+    print(f"Wrote {output} for {count:,} images in {classes} classes.")
+    print(f"Its results will be in {paths.root_of(study)}/. Next:\n  {command}")
     return 0
+
+
+def _free_name(wanted: str, data: dict[str, Path | None]) -> str | None:
+    """None for the first study in this folder, and otherwise a name that no study has."""
+    from trapvine.workflow.ownership import Owner
+
+    # A study that has not run yet has no folder, only its file.
+    others = "".join(file.read_text("utf-8", "replace") for file in Path().glob("*.yaml"))
+    owner = Owner.of_folder(Path(paths.RESULTS))
+    new = Owner(None, {name: os.path.normpath(path) for name, path in data.items() if path})
+    if (not owner or owner.may_become(new)) and _MARK not in others:
+        return None
+    names = (wanted if number == 1 else f"{wanted}-{number}" for number in itertools.count(1))
+    return next(
+        name
+        for name in names
+        if name not in paths.TOP_LEVEL_NAMES
+        and not Path(paths.root_of(name)).exists()
+        and not re.search(rf"(?m)^name: {name}(\s|$)", others)
+    )
 
 
 def _survey(path: Path) -> tuple[int, int]:

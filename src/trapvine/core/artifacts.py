@@ -19,6 +19,7 @@ import safetensors
 import safetensors.numpy
 
 from trapvine.core.errors import TrapvineError
+from trapvine.core.folders import CONTENTS_FILE, record_contents, recorded_contents
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,7 +34,10 @@ provenance: ContextVar[Header | None] = ContextVar("provenance", default=None)
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a temporary name for a file or folder, and rename it to `path` on success."""
+    """Yield a temporary name for a file or folder, and rename it to `path` on success.
+
+    A folder replaces only what an earlier one wrote there, so a user's files in it stay.
+    """
     temporary = path.with_name(f".{socket.gethostname()}-{os.getpid()}~{path.name}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -44,12 +48,25 @@ def atomic(path: Path) -> Iterator[Path]:
             with written.open("rb+") as file:
                 os.fsync(file.fileno())
         if temporary.is_dir():
-            _remove(path)
-        temporary.replace(path)
+            _replace_folder(temporary, path)
+        else:
+            temporary.replace(path)
     except (OSError, safetensors.SafetensorError) as error:
         raise TrapvineError(f"Could not write {path}: {error}") from error
     finally:
         _remove(temporary)
+
+
+def _replace_folder(new: Path, folder: Path) -> None:
+    names = record_contents(new)
+    if not folder.is_dir():
+        new.replace(folder)
+        return
+    # All the old files go first, so that a reader never meets old and new ones together.
+    for name in {*recorded_contents(folder), *names}:
+        _remove(folder / name)
+    for name in CONTENTS_FILE, *names:
+        (new / name).replace(folder / name)
 
 
 def remove_leftovers(path: Path) -> None:
@@ -59,9 +76,9 @@ def remove_leftovers(path: Path) -> None:
 
 
 def _remove(path: Path) -> None:
-    if path.is_dir():
+    if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
-    elif path.exists():
+    elif os.path.lexists(path):
         path.unlink()
 
 

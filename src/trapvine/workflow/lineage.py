@@ -22,12 +22,12 @@ class Lineage:
     def __init__(self, study: Study) -> None:
         self._study, self._root = study, paths.root_of(study.name)
         names = dict.fromkeys([*study.datasets, *BUILT_IN])
-        self.buildable = [Origin(self.prepared(name), name) for name in names] + [
+        self._buildable = [Origin(self.prepared(name), name) for name in names] + [
             Origin(self._cleaned(name), case.suspect, name)
             for name, case in study.audit.cases.items()
             if case.suspect and case.suspect in names
         ]
-        by_location = {location(origin.folder): origin for origin in self.buildable}
+        by_location = {location(origin.folder): origin for origin in self._buildable}
         # The data sets whose `path` the study itself builds, such as an audit's `cleaned`.
         self.fed_back = {
             name: origin
@@ -59,6 +59,11 @@ class Lineage:
         """The folder of the same images before any audit."""
         return self.prepared([dataset, *(each.dataset for each in self._ancestors(dataset))][-1])
 
+    def rebuilt(self) -> list[str]:
+        """The prepared and cleaned folders that a run may write."""
+        cases = [None, *self._study.audit.run, *(each.case for each in self.fed_back.values())]
+        return [origin.folder for origin in self._buildable if origin.case in cases]
+
     def _cleaned(self, case: str) -> str:
         return f"{self._root}/{paths.CLEANED.format(case=case)}"
 
@@ -79,11 +84,6 @@ class Lineage:
         if name not in [origin.dataset for origin in self._ancestors(name)]:
             return
         origin = self.fed_back.pop(name)
-        if origin.case is None:
-            raise TrapvineError(
-                f"Configuration error in datasets.{name}.path: the study writes {origin.folder} "
-                f"itself, and would erase it. Move that data out of {paths.RESULTS}/."
-            )
         if origin.case in self._study.audit.run:
             raise TrapvineError(
                 f"Configuration error in datasets.{name}.path: the audit {origin.case} would "

@@ -45,12 +45,16 @@ DETECTION_TABLES = (
 REPORT = "report.html"
 SUMMARY = "summary.txt"
 EXPORT = "export"
+OWNER = "study.json"
+REPLACED = "replaced"
+# It is new whenever Snakemake's records of each job's settings are, and then makes every job stale.
+RECORDS_STAMP = ".snakemake/records_began"
 
 # What an unnamed study puts directly under results/, which no study can be named after.
 TOP_LEVEL_NAMES = {
     *("attacks", "audit", "checkpoints", "classifiers", "data", "guards", "logs", "poisoned"),
     *("audited", "scores", "tables", "trained", "trials", "vcae", "readme.md"),
-    *(EXPORT, REPORT, SUMMARY),
+    *(EXPORT, OWNER, REPLACED, REPORT, SUMMARY),
 }
 
 

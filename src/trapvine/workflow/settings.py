@@ -11,10 +11,13 @@ from trapvine.config.files import check_config_file
 from trapvine.config.study import Study
 from trapvine.config.validation import load_study, over_defaults
 from trapvine.core.errors import TrapvineError
+from trapvine.core.folders import recorded_contents
 from trapvine.workflow import paths
 from trapvine.workflow.lineage import Lineage, location
 
 _VARIABLE = "TRAPVINE_STUDY"
+# A data set from 0.2.1 has no list of its files.
+_DATASET_FILES = {"dataset.json", "images.safetensors", "rows.parquet"}
 
 
 def study_of_run(workflow: Any, defaults: Path, config: Mapping[str, Any]) -> Study:
@@ -31,6 +34,7 @@ def study_of_run(workflow: Any, defaults: Path, config: Mapping[str, Any]) -> St
         )
     if workflow.is_main_process:
         _require_sources(study)
+        _protect_users_files(study)
     return study
 
 
@@ -56,3 +60,25 @@ def _require_sources(study: Study) -> None:
                 f"Configuration error in {key}: {path} does not exist. "
                 f"Give a path that is absolute, or relative to {Path.cwd()}."
             )
+
+
+def _protect_users_files(study: Study) -> None:
+    """Snakemake erases a folder of data before it rebuilds it, so each must hold only our files."""
+    root, read = Path(paths.root_of(study.name)), sources(study)
+    folders = [Path(folder) for folder in Lineage(study).rebuilt()]
+    for pattern in paths.POISONED, paths.KEPT:
+        folders += root.glob(pattern.format(dataset="*", poison="*", seed="*"))
+    for folder in filter(Path.is_dir, folders):
+        for key, path in read.items():
+            if location(path).is_relative_to(location(folder)):
+                raise TrapvineError(
+                    f"Configuration error in {key}: the study writes {folder} itself, and would "
+                    f"erase it. Move that data out of {paths.RESULTS}/."
+                )
+        ours = {*recorded_contents(folder), *_DATASET_FILES}
+        for entry in sorted(folder.glob("[!.]*")):
+            if entry.name not in ours:
+                raise TrapvineError(
+                    f"The study writes {folder} itself, and would erase {entry}, which is not its "
+                    f"own. Move that out of {paths.RESULTS}/."
+                )
