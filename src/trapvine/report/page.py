@@ -11,10 +11,11 @@ import pandas as pd
 
 from trapvine.core import artifacts
 from trapvine.core.spreadsheet import as_text
-from trapvine.report import TEMPLATE
 from trapvine.report.latex import to_latex
 from trapvine.report.parts import Picture, Section, Table
 from trapvine.report.summary import summary_text
+
+_TEMPLATE = Path(__file__).with_name("page.html")
 
 
 def write_page(
@@ -39,7 +40,7 @@ def write_page(
                 _export(part, table_folder)
             else:
                 part.figure.savefig(figure_folder / f"{part.name}.pdf")
-    template = jinja2.Template(TEMPLATE.read_text("utf-8"), autoescape=True, trim_blocks=True)
+    template = jinja2.Template(_TEMPLATE.read_text("utf-8"), autoescape=True, trim_blocks=True)
     html = template.render(
         name=name,
         sections=sections,
