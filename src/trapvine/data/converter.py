@@ -17,10 +17,11 @@ from trapvine.core.progress import progress
 from trapvine.data.copies import SIGNATURE, signatures
 from trapvine.data.dataset import write_images
 from trapvine.data.delivered import Delivered, Named
-from trapvine.data.images import Decoding, Shape, convert, decode
-from trapvine.data.survey import Survey
+from trapvine.data.images import Decoding, Shape, convert, decode, needs_decoding
 
-_BATCH_BYTES = 2**20
+LARGEST_KEPT_SIDE = 128
+DEFAULT_SIDE = 64
+_BATCH_BYTES, _BATCH_IMAGES = 2**20, 256
 # On smaller images, threads lose more to the interpreter lock than they gain.
 _THREADED_FROM_PIXELS = 200 * 200
 _ALIKE_WITHIN_LEVELS = 3
@@ -33,7 +34,11 @@ class _FormatChanged(Exception):
 
 
 class Converter:
-    """Decodes the images in one pass, and starts again if one of them changes the format."""
+    """Reads the images in one pass, and starts again if one of them changes the format.
+
+    That is quicker than a first pass over their headers: opening a small file costs as much as
+    decoding it.
+    """
 
     def __init__(
         self,
@@ -44,25 +49,27 @@ class Converter:
     ) -> None:
         self.delivered, self.positions, self.source = delivered, positions, source
         self.model_input = None if source.size else model_input
-        self.survey = Survey()
         self.signatures = np.empty(len(positions), SIGNATURE)
         first = decode(*next(delivered.pictures(positions[:1])))
-        self.survey.add(first)
-        large = math.prod(first.shape[:2]) >= _THREADED_FROM_PIXELS
-        self.threads = int(os.environ.get("OMP_NUM_THREADS") or 1) if large else 1
+        self._size: tuple[int, int] = first.shape[:2]
+        self._resized = max(self._size) > LARGEST_KEPT_SIDE
+        self._colour = False
+        self._needs_decoding = delivered.prepared is not None  # its decoding is passed on
+        self._note(first)
+        large = math.prod(self._size) >= _THREADED_FROM_PIXELS
+        self._threads = int(os.environ.get("OMP_NUM_THREADS") or 1) if large else 1
 
     @property
     def format(self) -> tuple[Shape, Decoding]:
         """The shape and the decoding that suit the images read so far."""
-        channels, height, width = self.survey.shape
-        channels = self.source.channels or channels
-        prepared = self.delivered.prepared
-        decoding = dict(prepared.decoding if prepared else self.survey.decoding)
-        model = self.model_input
-        if model and (self.survey.resized or height > model.size[0] or width > model.size[1]):
+        channels = self.source.channels or (3 if self._colour else 1)
+        decoding = dict(self.delivered.decoding if self._needs_decoding else {})
+        size, model = self._size, self.model_input
+        if model and (self._resized or size[0] > model.size[0] or size[1] > model.size[1]):
             resizing = {"short_side": model.short_side, "resample": model.resample}
             return (channels, *model.size), decoding | resizing
-        return (channels, *(self.source.size or (height, width))), decoding
+        size = (DEFAULT_SIDE, DEFAULT_SIDE) if self._resized else size
+        return (channels, *(self.source.size or size)), decoding
 
     def write(self, folder: Path) -> str:
         """Write the pixels, and return their hash."""
@@ -74,7 +81,7 @@ class Converter:
                 pixels_hash = write_images(folder, self._batches(), len(self.positions), shape)
             except _FormatChanged:
                 continue
-            if self.survey.resized and not (self.source.size or self.model_input):
+            if self._resized and not (self.source.size or self.model_input):
                 log.warning(
                     "The images are large or differ in size, so they are resized to %d x %d. "
                     "`size` changes that.",
@@ -82,22 +89,30 @@ class Converter:
                 )
             return pixels_hash
 
+    def _note(self, pixels: np.ndarray) -> None:
+        """Any thread may call this, since it only ever sets flags."""
+        if pixels.shape[:2] != self._size:
+            self._resized = True
+        if pixels.shape[2] > 2:
+            self._colour = True
+        if needs_decoding(pixels):
+            self._needs_decoding = True
+
     def _batches(self) -> Iterator[np.ndarray]:
         shape, decoding = self.format
 
         def read(named: Named) -> np.ndarray:
-            pixels = decode(*named)
-            self.survey.add(pixels)
+            self._note(pixels := decode(*named))
             return convert(pixels, shape, decoding)
 
         pictures = self.delivered.pictures(self.positions)
         steps = progress("Reading images", len(self.positions))
         counted = (named for named, _ in zip(pictures, steps, strict=True))
-        size = max(min(_BATCH_BYTES // math.prod(shape), 256), 4 * self.threads)
+        size = max(min(_BATCH_BYTES // math.prod(shape), _BATCH_IMAGES), 4 * self._threads)
         darkest, lightest = np.full(shape, 255, np.uint8), np.zeros(shape, np.uint8)
         done = 0
-        with ThreadPoolExecutor(self.threads) as pool:
-            each = pool.map if self.threads > 1 else map
+        with ThreadPoolExecutor(self._threads) as pool:
+            each = pool.map if self._threads > 1 else map
             while images := list(each(read, itertools.islice(counted, size))):
                 if self.format != (shape, decoding):
                     raise _FormatChanged

@@ -1,5 +1,6 @@
 """Every image of a source as it was delivered: all splits, labelled or not, at its own size."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,11 +14,13 @@ from trapvine.config.data import DataSource
 from trapvine.core.errors import TrapvineError
 from trapvine.data.classes import number_classes
 from trapvine.data.dataset import SPLITS, Dataset
+from trapvine.data.decoding import choose_decoding
 from trapvine.data.images import Decoding, Picture, Shape, convert, decode, needs_decoding
 from trapvine.data.layouts import read_layout
 from trapvine.data.layouts.official import read_digits
 from trapvine.data.source import Columns, Part, check_count
-from trapvine.data.survey import Survey
+
+_SURVEYED_IMAGES = 2000
 
 Named = tuple[Picture, str | None]
 """An image, and what to call it in an error if it has no path."""
@@ -119,16 +122,19 @@ class Delivered:
 
     @cached_property
     def decoding(self) -> Decoding:
-        """The bit scale and background that suit all images. This may read them all."""
+        """The bit scale and background that suit the images. Empty if no image needs them."""
         if self.prepared:
             return self.prepared.decoding
-        survey = Survey()
-        for named in self.pictures():
-            try:
-                survey.add(decode(*named))
-            except TrapvineError:  # whoever reads that image is told
-                continue
-        return survey.decoding
+        sample = np.random.default_rng(0).permutation(len(self))[:_SURVEYED_IMAGES]
+        for positions in (np.sort(sample), None):
+            if decoding := choose_decoding(filter(needs_decoding, self._readable(positions))):
+                return decoding
+        return {}
+
+    def _readable(self, positions: np.ndarray | None) -> Iterator[np.ndarray]:
+        for named in self.pictures(positions):
+            with contextlib.suppress(TrapvineError):  # whoever asks for that image is told
+                yield decode(*named)
 
     def _convert(self, named: Named, shape: Shape | None) -> np.ndarray:
         pixels = decode(*named)

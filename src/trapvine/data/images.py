@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+import simplejpeg
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from trapvine.core.errors import TrapvineError
@@ -33,6 +34,7 @@ Decoding = Mapping[str, Any]
 - `resample`: Pillow's filter, "bilinear" or "bicubic"
 """
 
+_SMALL_FILE_BYTES = 2**16
 # Pillow keeps only the high byte of 16-bit colour. Told the other byte order, it keeps the low one.
 _DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
 _OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if np.little_endian else "L"}
@@ -61,8 +63,12 @@ def decode(source: Picture, name: str | None = None) -> np.ndarray:
             if file and source.format in ("PNG", "TIFF") and not source.tell():
                 return _decode_file(file)
             return _pixels(source)
-        with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:  # noqa: PTH123
-            return _decode_file(file)
+        with io.BytesIO(source) if isinstance(source, bytes) else io.FileIO(source) as file:
+            start = file.read(_SMALL_FILE_BYTES)
+            if len(start) == _SMALL_FILE_BYTES:
+                return _decode_file(io.BufferedReader(file))
+        pixels = _decode_small_jpeg(start)
+        return _decode_file(io.BytesIO(start)) if pixels is None else pixels
     except UnidentifiedImageError as error:
         raise TrapvineError(
             f"Cannot read {name}: it is corrupt, or not one of {', '.join(FORMATS)}. "
@@ -76,6 +82,8 @@ def convert(pixels: np.ndarray, shape: Shape | None, decoding: Decoding | None) 
     """What `decode` gave, as uint8 CHW."""
     if needs_decoding(pixels):
         pixels = _opaque_bytes(pixels, {**DEFAULT_DECODING, **(decoding or {})})
+    elif has_alpha(pixels):
+        pixels = pixels[..., :-1]
     if shape and shape != (pixels.shape[2], *pixels.shape[:2]):
         image = _as_pillow(pixels)
         if shape[0] != pixels.shape[2]:
@@ -88,7 +96,7 @@ def convert(pixels: np.ndarray, shape: Shape | None, decoding: Decoding | None) 
 
 def needs_decoding(pixels: np.ndarray) -> bool:
     """Whether these pixels have 16 bits or transparency, so that a `Decoding` applies to them."""
-    return pixels.itemsize > 1 or has_alpha(pixels)
+    return pixels.itemsize > 1 or bool(has_alpha(pixels) and pixels[..., -1].min() < 255)
 
 
 def has_alpha(pixels: np.ndarray) -> bool:
@@ -113,6 +121,20 @@ def through_jpeg(image: np.ndarray, quality: int) -> np.ndarray:
     file = io.BytesIO()
     _as_pillow(image.transpose(1, 2, 0)).save(file, "JPEG", quality=quality)
     return read_image(file.getvalue(), None)
+
+
+def _decode_small_jpeg(content: bytes) -> np.ndarray | None:
+    """Pillow's pixels from the same libjpeg-turbo, without Pillow's cost for each file."""
+    if not content.startswith(b"\xff\xd8") or b"Exif" in content or b"Orientation" in content:
+        return None
+    try:
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(content)
+        _check_size(height, width)
+        if colours not in ("Gray", "YCbCr"):
+            return None
+        return simplejpeg.decode_jpeg(content, "GRAY" if colours == "Gray" else "RGB")
+    except ValueError:  # Pillow forgives more, or says what is wrong
+        return None
 
 
 def _decode_file(file: IO[bytes]) -> np.ndarray:

@@ -3,6 +3,7 @@
 import logging
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from trapvine.config.catalogue import BUILT_IN
@@ -49,12 +50,24 @@ def prepare(
             copy_count = delivered.prepared.copies["images"]
         else:
             rows["group"], copy_count = join_groups(rows, converter.signatures)
+        _refuse_one_picture(rows, converter.signatures, delivered.home)
         rows.insert(1, "split", assign_splits(rows, source, seed))
         shape, decoding = converter.format
         copies = _count_copies(rows, copy_count)
         write_description(temporary, pixels_hash, shape, rows, delivered.classes, decoding, copies)
     counts = ", ".join(f"{(rows['split'] == split).sum():,} {split}" for split in SPLITS)
     log.info("%s: %d classes, %s, at %d x %d x %d", name, len(delivered.classes), counts, *shape)
+
+
+def _refuse_one_picture(rows: pd.DataFrame, signatures: np.ndarray, home: Path) -> None:
+    """One picture that most images show, under several labels, is a failed export."""
+    hashes, counts = np.unique(signatures["hash"], return_counts=True)
+    same = rows[signatures["hash"] == hashes[counts.argmax()]]
+    if 2 * len(same) > len(rows) and same["label"].nunique() > 1:
+        raise TrapvineError(
+            f"The images in {home} are almost all alike: {len(same):,} of {len(rows):,} have the "
+            f"same pixels as {same['name'].iloc[0] or 'each other'}. Check how they were exported."
+        )
 
 
 def _count_copies(rows: pd.DataFrame, images: int) -> dict[str, int]:

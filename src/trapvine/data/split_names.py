@@ -25,6 +25,9 @@ _FLAG_COLUMN = re.compile(r"(?:is|in)?(train|training|val|valid|validation|test)
 _FLAGS = dict.fromkeys(("1", "1.0", "true", "yes"), True) | dict.fromkeys(
     ("0", "0.0", "false", "no"), False
 )
+_MOST_SPELLINGS = 20
+
+Cells = Sequence | np.ndarray
 
 
 def split_of(path: str) -> str | None:
@@ -39,7 +42,8 @@ def column_key(column: str) -> str:
 
 
 def is_split_column(name: str) -> bool:
-    return column_key(name) in _SPLIT_COLUMNS + _LIKELY_SPLIT_COLUMNS
+    key = column_key(name)
+    return key in _SPLIT_COLUMNS + _LIKELY_SPLIT_COLUMNS or bool(_FLAG_COLUMN.fullmatch(key))
 
 
 def split_folders(folders: Iterable[str], classes: Collection[str]) -> tuple[int, dict[str, str]]:
@@ -58,43 +62,67 @@ def split_folders(folders: Iterable[str], classes: Collection[str]) -> tuple[int
 
 
 def split_column(
-    origin: Path, columns: Mapping[str, Sequence | np.ndarray], lines: Sequence[int] | None = None
+    origin: Path, split: str, columns: Mapping[str, Cells], lines: Sequence[int] | None = None
 ) -> np.ndarray | None:
-    """Each row's split, if one of a table's spare `columns` gives it, by its name or its values."""
-    found: dict[str, np.ndarray] = {}
-    flags: dict[str, np.ndarray] = {}
-    for name, cells in columns.items():
-        numbers: dict[str, int] = {}
-        codes = np.array([numbers.setdefault(str(cell), len(numbers)) for cell in cells], int)
-        texts, key = list(numbers), column_key(name)
-        flag = _FLAG_COLUMN.fullmatch(key)
-        if flag and {_FLAGS.get(text.lower()) for text in texts} == {True, False}:
-            flags[SPLIT_NAMES[flag[1]]] = np.array([_FLAGS[t.lower()] for t in texts])[codes]
-            continue
-        if len(texts) > 20 and key not in _SPLIT_COLUMNS:  # such as paths through `train/`
-            continue
-        splits = np.array([split_of(text) for text in texts], object)
-        if all(splits) and "train" in splits and len(set(splits)) > 1:
-            found[name] = splits[codes]
-        elif key in _SPLIT_COLUMNS or (key in _LIKELY_SPLIT_COLUMNS and "train" in splits):
-            if not all(splits):
-                row = list(splits[codes]).index(None)
-                where = f"Line {lines[row]}" if lines else f"Row {row}"
-                raise TrapvineError(
-                    f"{where} of {origin} has `{texts[codes[row]]}` in the column `{name}`. "
-                    "Use train, val or test, or rename the column if it does not hold splits."
-                )
-            found[name] = splits[codes]
-    for name in found:  # the usual name settles it
-        if column_key(name) == "split":
-            return found[name]
-    if flags and not found:
-        default = "test" if "train" in flags else "train"
-        return np.select(list(flags.values()), list(flags), default).astype(object)
+    """Each row's split, if one of a table's spare `columns` gives it, by its name or its values.
+
+    `split` is what the table's name says. Only a column called `split` overrules a held-out one.
+    """
+    named = {name: cells for name, cells in columns.items() if column_key(name) == "split"}
+    if split != "train" and not named:
+        return None
+    found = {
+        name: splits
+        for name, cells in (named or columns).items()
+        if (splits := _splits_in(origin, name, cells, lines)) is not None
+    }
     for name, other in itertools.pairwise(found):
         if (found[name] != found[other]).any():
             raise TrapvineError(
                 f"The columns `{name}` and `{other}` of {origin} give different splits. "
                 "Rename the right one to `split`."
             )
-    return next(iter(found.values()), None)
+    if not found:
+        return _splits_from_flags(columns)
+    splits = next(iter(found.values()))
+    return splits if split == "train" or split in splits else None
+
+
+def _splits_in(
+    origin: Path, name: str, cells: Cells, lines: Sequence[int] | None
+) -> np.ndarray | None:
+    texts, key = list(map(str, cells)), column_key(name)
+    distinct = set(texts)
+    if len(distinct) > _MOST_SPELLINGS and key not in _SPLIT_COLUMNS:  # such as `train/1.png`
+        return None
+    meanings = {text: split_of(text) for text in distinct}
+    splits = set(meanings.values())
+    by_name = key in _SPLIT_COLUMNS or (key in _LIKELY_SPLIT_COLUMNS and "train" in splits)
+    if not (by_name or ("train" in splits and len(splits) > 1 and None not in splits)):
+        return None
+    if None in splits:
+        row = next(row for row, text in enumerate(texts) if not meanings[text])
+        where = f"Line {lines[row]}" if lines else f"Row {row}"
+        raise TrapvineError(
+            f"{where} of {origin} has `{texts[row]}` in the column `{name}`. "
+            "Use train, val or test, or rename the column if it does not hold splits."
+        )
+    return np.array([meanings[text] for text in texts], object)
+
+
+def _splits_from_flags(columns: Mapping[str, Cells]) -> np.ndarray | None:
+    """From columns such as `is_train` and fastai's `is_valid`."""
+    flags = {}
+    for name, cells in columns.items():
+        if match := _FLAG_COLUMN.fullmatch(column_key(name)):
+            values = [_FLAGS.get(str(cell).lower()) for cell in cells]
+            split = SPLIT_NAMES[match[1]]
+            # Where most rows are `valid`, the word means something else.
+            if set(values) == {True, False} and (
+                split == "train" or 2 * values.count(True) <= len(values)
+            ):
+                flags[split] = np.array(values)
+    if not flags:
+        return None
+    rest = "test" if "train" in flags else "train"
+    return np.select(list(flags.values()), list(flags), rest).astype(object)

@@ -37,7 +37,9 @@ def read_npz(path: Path, split: str, columns: Columns) -> list[Part]:
         if label_key:
             labels = _one_per_image(path, arrays, label_key, shape)
         spare = [name for name in arrays.files if is_split_column(name)]
-        splits = split_column(path, {n: _one_per_image(path, arrays, n, shape) for n in spare})
+        splits = split_column(
+            path, split, {n: _one_per_image(path, arrays, n, shape) for n in spare}
+        )
         grouped = columns.group is not None and columns.group in arrays.files
         groups = _one_per_image(path, arrays, str(columns.group), shape) if grouped else None
         _check_shape(path, shape, labels)

@@ -11,6 +11,9 @@ from trapvine.data.layouts.label_table import has_usual_name, lists_images
 from trapvine.data.source import Columns, Part
 from trapvine.data.tree import Tree
 
+# The share of images whose label differs from the rest of their folder's.
+_NOT_CLASSES_FROM = 1 / 3
+
 
 def read_image_files(tree: Tree, columns: Columns) -> list[Part]:
     """Stops if the two sources of labels disagree."""
@@ -61,21 +64,17 @@ def _refuse_disagreement(tree: Tree, both: pd.DataFrame, folders_are_classes: bo
     if both.empty:
         return
     pairs = both.value_counts(["folder", "label"]).reset_index()
-    folders, labels = set(pairs["folder"]), set(pairs["label"])
-    if 2 * len(folders & labels) >= len(folders):
-        expected = {name: name for name in folders & labels}
-        pairs = pairs[~pairs["folder"].isin(expected) & ~pairs["label"].isin(expected)]
-        folders_are_classes = True
-    else:
-        expected = {}
-    commonest = pairs.drop_duplicates("folder")
-    # Folders may also be shards or patients. Then several have the same commonest label.
-    if not (folders_are_classes or (commonest["label"].is_unique and len(folders) == len(labels))):
-        return
-    commonest = commonest.drop_duplicates("label")
-    expected |= dict(zip(commonest["folder"], commonest["label"], strict=True))
-    wrong = both[both["folder"].map(expected) != both["label"]]
-    if len(wrong):
+    shared = set(pairs["folder"]) & set(pairs["label"])
+    # Each other folder stands for its commonest label, unless a larger folder has taken that.
+    others = pairs[~pairs["folder"].isin(shared) & ~pairs["label"].isin(shared)]
+    others = others.drop_duplicates("folder").drop_duplicates("label")
+    meaning = {name: name for name in shared} | dict(others[["folder", "label"]].to_numpy())
+    wrong = both[both["folder"].map(meaning) != both["label"]]
+    # Folders may also be shards, patients, or families of the table's classes.
+    folders_are_classes |= 2 * len(shared) >= pairs["folder"].nunique() or (
+        len(wrong) < _NOT_CLASSES_FROM * len(both) and not pairs["label"].is_unique
+    )
+    if folders_are_classes and len(wrong):
         table, label, folder = wrong.iloc[0][["origin", "label", "folder"]]
         raise TrapvineError(
             f"{table} and the folders in {tree.root} disagree on the labels of {len(wrong):,} "

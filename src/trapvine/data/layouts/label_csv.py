@@ -23,7 +23,7 @@ def read_csvs(tree: Tree, splits: dict[Path, str], columns: Columns) -> list[Par
     listed_at: dict[str, tuple[Path, int]] = {}
     for path, usual_split in splits.items():
         table = read_table(path, columns)
-        given = split_column(path, table.spare, table.lines)
+        given = split_column(path, usual_split, table.spare, table.lines)
         files = []
         for row, (line, name) in enumerate(zip(table.lines, table.files, strict=True)):
             file = finder.find(name, path, line, usual_split if given is None else given[row])

@@ -51,7 +51,7 @@ def read_parquet(path: Path, split: str, columns: Columns) -> list[Part]:
             if field.name not in (image, label, columns.group)
             and (is_split_column(field.name) or field.type in _PLAIN_TYPES)
         ]
-        return part.divide(split_column(path, {name: values(name) for name in spare}))
+        return part.divide(split_column(path, split, {name: values(name) for name in spare}))
 
 
 def _pictures(path: Path, column: str, rows: np.ndarray) -> Iterator[Picture]:
