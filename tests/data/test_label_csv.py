@@ -32,6 +32,11 @@ def test_classes_txt_tells_similar_names_apart(root, images, load):
     assert load().labels.tolist() == [0, 1]
 
 
+def test_numbers_as_numpy_writes_them(root, images, load):
+    (root / "labels.csv").write_text("file,label\nb.png,1.000e+01\nc.png,2.000e+00\n")
+    assert load().classes == ["2", "10"]
+
+
 def test_own_columns_splits_and_groups(root, images, load):
     (root / "a.csv").write_text(
         "scan,dx,split,patient\nb.png,1.0,test,x\né 1.png,1,train,y\nc.png,02,train,y\n", "utf-8"
@@ -56,6 +61,9 @@ def test_a_table_for_each_split_and_unlisted_images(root, put, load, caplog):
     [
         (b"file,label\nb.png,a\nx.png,b\n", "Line 3.*`x.png`, which is not in"),
         (b"file,label\nb.png,a\nc.png\n", "Line 3.*lacks"),
+        (b"file,label\nb.png,a\nc.png,#N/A\n", "Line 3.*lacks.*`#N/A`"),
+        (b"file,label\nb.png,0\nc.png,NA\n", "Line 3.*lacks"),
+        (b"file,label,set\nb.png,a,fit\nc.png,b,test\n", "Line 2.*`fit`"),
         (b"file,label\nb.png,a\nimages/b.png,b\n", "Line 3.*second time"),
         (b"file,label\nb.png,cat, large\n", "line 2.*more than 2 cells"),
         (b'file,label\nb.png,"a\nc.png,b\n', "Cannot read line 3"),

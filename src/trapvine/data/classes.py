@@ -14,6 +14,7 @@ from trapvine.data.source import Part, reading, some
 from trapvine.data.tree import as_text
 
 _WHOLE_NUMBER = re.compile(r"([+-]?\d+)(\.0*)?")
+_EXPONENT_FORM = re.compile(r"[+-]?\d\.\d+[eE][+-]\d\d?")  # as numpy's `savetxt` writes
 
 
 def number_classes(parts: Sequence[Part], folder: Path) -> tuple[list[str], list[np.ndarray]]:
@@ -115,6 +116,7 @@ def _refuse_near_spellings(classes: list[str], folder: Path) -> None:
     seen: dict[str, str] = {}
     for name in classes:
         key = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+        key = "".join(filter(str.isprintable, key))
         if seen.setdefault(key, name) != name:
             raise TrapvineError(
                 f"`{seen[key]}` and `{name}` in {folder} look like one class. Spell them alike "
@@ -123,10 +125,12 @@ def _refuse_near_spellings(classes: list[str], folder: Path) -> None:
 
 
 def _all_numbers(texts: set[str]) -> bool:
-    return all(_WHOLE_NUMBER.fullmatch(text) for text in texts)
+    return all(_WHOLE_NUMBER.fullmatch(_plain(text)) for text in texts)
 
 
 def _plain(text: str) -> str:
-    """One spelling for 7, 007 and 7.0."""
+    """One spelling for 7, 007, 7.0 and 7.0e+00."""
+    if _EXPONENT_FORM.fullmatch(text) and float(text).is_integer():
+        return str(int(float(text)))
     match = _WHOLE_NUMBER.fullmatch(text)
     return str(int(match[1])) if match else text

@@ -97,7 +97,7 @@ def _splits_in(
         return None
     meanings = {text: split_of(text) for text in distinct}
     splits = set(meanings.values())
-    by_name = key in _SPLIT_COLUMNS or (key in _LIKELY_SPLIT_COLUMNS and "train" in splits)
+    by_name = key in _SPLIT_COLUMNS or (key in _LIKELY_SPLIT_COLUMNS and len(splits) > 1)
     if not (by_name or ("train" in splits and len(splits) > 1 and None not in splits)):
         return None
     if None in splits:

@@ -1,7 +1,6 @@
 """Hash a user's files by content, so that a change reruns their jobs and a `touch` does not."""
 
 import functools
-import hashlib
 import json
 import os
 import posixpath
@@ -9,7 +8,7 @@ import stat
 from pathlib import Path
 
 from trapvine.core.errors import TrapvineError
-from trapvine.core.seeds import digest
+from trapvine.core.seeds import digest, file_hash
 from trapvine.data.files import TABLE_SUFFIXES, class_lists, has_image_suffix, walk
 from trapvine.workflow.references import references
 
@@ -40,11 +39,6 @@ def fingerprint(path: Path, submitting: bool) -> str:
     return digest({name: entry[0] for name, entry in known.items()})
 
 
-def file_hash(path: Path | str) -> str:
-    with open(path, "rb") as file:  # noqa: PTH123
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
-
-
 def _look(path: Path, before: dict[str, Entry]) -> dict[str, Entry]:
     """An entry for each file, by its path from the folder that holds the data."""
     folder, names = _files(path)
@@ -59,7 +53,7 @@ def _look(path: Path, before: dict[str, Entry]) -> dict[str, Entry]:
             if name in before and before[name][1] == stamp:
                 return before[name]
             named = {posixpath.join(posixpath.dirname(name), other) for other in references(file)}
-            return [file_hash(file), stamp, sorted(named - names)]
+            return [file_hash(Path(file)), stamp, sorted(named - names)]
         except OSError as error:
             if name in names:
                 raise TrapvineError(f"Could not read {file}: {error.strerror}.") from None

@@ -1,6 +1,7 @@
 """Images that CSV files list, with their labels."""
 
 import posixpath
+import re
 from collections import defaultdict
 from dataclasses import replace
 from functools import cached_property
@@ -9,11 +10,16 @@ from pathlib import Path
 import numpy as np
 
 from trapvine.core.errors import TrapvineError
+from trapvine.data.classes import listed_classes
 from trapvine.data.files import has_image_suffix
 from trapvine.data.layouts.label_table import LabelTable, read_table
 from trapvine.data.source import Columns, Part, reading, some
 from trapvine.data.split_names import split_column, split_folders, split_of
 from trapvine.data.tree import Tree, as_text, file_name
+
+# What pandas, R and spreadsheets write for no value. Among words, `NA` may be a class.
+_NO_VALUE = re.compile(r"|nan|-?inf|n/a|<na>|null|\?|#[a-z/0]+[!?]|#n/a", re.IGNORECASE)
+_NO_NUMBER = re.compile(r"na|none|-", re.IGNORECASE)
 
 
 def read_csvs(tree: Tree, splits: dict[Path, str], columns: Columns) -> list[Part]:
@@ -35,7 +41,8 @@ def read_csvs(tree: Tree, splits: dict[Path, str], columns: Columns) -> list[Par
                 )
             listed_at[file] = path, line
             files.append(file)
-        labels = [label or None for label in table.labels or [""] * len(files)]
+        missing = _missing_labels(set(table.labels or ()), tree.root)
+        labels = [None if cell in missing else cell for cell in table.labels or [""] * len(files)]
         groups = table.groups and [group or None for group in table.groups]
         if given is None and usual_split == "train":
             given = _splits_of_folders(files, table)
@@ -44,12 +51,21 @@ def read_csvs(tree: Tree, splits: dict[Path, str], columns: Columns) -> list[Par
     return parts
 
 
+def _missing_labels(cells: set[str], folder: Path) -> set[str]:
+    missing = {"", *filter(_NO_VALUE.fullmatch, cells)}
+    if all(_NO_NUMBER.fullmatch(cell) or cell[0].isdigit() for cell in cells - missing):
+        missing.update(filter(_NO_NUMBER.fullmatch, cells))
+    return missing - set(listed_classes(folder)[0] or ())
+
+
 def _objecting(part: Part, table: LabelTable, splits: np.ndarray | None) -> Part:
     """The part, with an objection if a training image lacks its label."""
     for row, label in enumerate(part.labels):
         if label is None and (part.split if splits is None else splits[row]) == "train":
             where = f"Line {table.lines[row]} of {table.path}"
-            return replace(part, objection=f"{where} lacks a label. Complete or remove it.")
+            cell = table.labels and table.labels[row]
+            fix = f" or, if `{cell}` is a class, list the classes in a classes.txt" if cell else ""
+            return replace(part, objection=f"{where} lacks a label. Complete or remove it{fix}.")
     return part
 
 
