@@ -6,6 +6,7 @@ from trapvine.config.entries import AttackEntry
 from trapvine.core import artifacts
 from trapvine.data.dataset import Dataset
 from trapvine.detectors.detector import load_detector
+from trapvine.detectors.monitored import QueryDistances
 from trapvine.models.classifier import Classifier
 from trapvine.workflow.job import Job, run
 
@@ -29,6 +30,7 @@ def main(
         classifier,
         load_detector(detector, classifier) if detector else None,
         Classifier.load(surrogate, job.device) if surrogate else None,
+        recorders=[QueryDistances],
     )
     with job.resumable() as checkpoint:
         attacked = runner.run(Dataset.open(data), start, stop, checkpoint)

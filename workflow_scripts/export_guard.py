@@ -17,13 +17,12 @@ def main(
     budgets: list[float],
     adaptive: list[str],
     seeds: list[int],
-    fpr: float,
     window: int,
     out: Path,
 ) -> None:
     cells, sweeps = list(map(read_table, attacked)), [read_table(sweep)] if sweep else []
     scores = Scores(read_table(clean), cells, sweeps, budgets, adaptive, seeds)
-    export_guard(out, model, detector, Dataset.open(data), scores, finding, fpr, window)
+    export_guard(out, model, detector, Dataset.open(data), scores, finding, window)
 
 
 if __name__ == "__main__":

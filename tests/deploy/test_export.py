@@ -27,7 +27,7 @@ def export(stored, small_data, clean, tmp_path):
     def export(clean=clean, attacked=(), data=small_data, findings=()):
         scores = Scores(clean, attacked, [], [0.1], ["margin"], [4, 5])
         files = (stored / f"guard/{name}.safetensors" for name in ("model", "detector"))
-        export_guard(tmp_path / "guard", *files, data, scores, findings, 0.05, 20)
+        export_guard(tmp_path / "guard", *files, data, scores, findings, 20)
         return tmp_path / "guard"
 
     return export

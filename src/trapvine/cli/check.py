@@ -1,5 +1,6 @@
 """`trapvine check`: classify and flag image files."""
 
+import argparse
 import csv
 import json
 import os
@@ -7,15 +8,17 @@ import sys
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
-
-from torch import Tensor
+from typing import TYPE_CHECKING, Any
 
 from trapvine.core.errors import TrapvineError
 from trapvine.core.spreadsheet import as_text
 from trapvine.data.tree import image_files
-from trapvine.deploy.guard import Guard
 from trapvine.deploy.summary import summary
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from trapvine.deploy.guard import Guard
 
 _FILES_AT_ONCE = 256
 _COLUMNS = ("file", "label", "class", "flagged", "score", "filters", "error")
@@ -23,7 +26,23 @@ _COLUMNS = ("file", "label", "class", "flagged", "score", "filters", "error")
 Row = dict[str, Any]
 
 
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Exits with 0 if all are clean, 1 if any is flagged, and 2 on an error."
+    parser.add_argument("guard", type=Path, metavar="GUARD", help="results/guards/DATASET/DETECTOR")
+    parser.add_argument("images", type=Path, nargs="+", metavar="IMAGES", help="files or folders")
+    parser.add_argument("--format", choices=["table", "csv", "json"], default="table")
+    parser.add_argument(
+        "--allow",
+        action="append",
+        default=[],
+        metavar="MODULE:NAME",
+        help="code that it may import",
+    )
+
+
 def check(guard: Path, images: Sequence[Path], format: str, allow: Sequence[str]) -> int:
+    from trapvine.deploy.guard import Guard  # so that --help does not wait for torch
+
     loaded = Guard.load(guard, allow=allow)
     rows = _judged(loaded, (each for path in images for each in _decoded(loaded, path)))
     errors = [f"trapvine: {row['error']}" for row in rows if row["error"]]
@@ -35,7 +54,7 @@ def check(guard: Path, images: Sequence[Path], format: str, allow: Sequence[str]
     return 2 if errors else int(any(row["flagged"] for row in rows))
 
 
-def _decoded(guard: Guard, path: Path) -> Iterator[tuple[Path, Tensor | str]]:
+def _decoded(guard: "Guard", path: Path) -> Iterator[tuple[Path, "Tensor | str"]]:
     """Each image at or below `path`, ready for the guard, or else what is wrong with it."""
     try:
         if not path.is_dir():
@@ -49,10 +68,10 @@ def _decoded(guard: Guard, path: Path) -> Iterator[tuple[Path, Tensor | str]]:
         yield path, str(error)
 
 
-def _judged(guard: Guard, decoded: Iterator[tuple[Path, Tensor | str]]) -> list[Row]:
+def _judged(guard: "Guard", decoded: Iterator[tuple[Path, "Tensor | str"]]) -> list[Row]:
     rows: list[Row] = []
     while batch := list(islice(decoded, _FILES_AT_ONCE)):
-        verdict = guard.check([image for _, image in batch if isinstance(image, Tensor)])
+        verdict = guard.check([image for _, image in batch if not isinstance(image, str)])
         labels, flagged, scores = verdict.labels, verdict.flagged, verdict.scores
         columns = labels.tolist(), verdict.names, flagged.tolist(), scores.tolist(), verdict.filters
         outcomes = zip(*columns, strict=True)

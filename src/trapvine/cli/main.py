@@ -8,7 +8,6 @@ import argparse
 import os
 import sys
 from importlib import import_module, metadata
-from pathlib import Path
 
 from trapvine.core.errors import TrapvineError
 
@@ -56,19 +55,5 @@ def _dispatch(argv: list[str]) -> int:
     module = import_module(f"trapvine.cli.{name}")
     if name == "run":  # its arguments are for Snakemake to read
         return module.run(argv[1:])
-    getattr(module, "add_arguments", _add_check_arguments)(parsers[name])
+    module.add_arguments(parsers[name])
     return getattr(module, name)(**vars(parsers[name].parse_args(argv[1:])))
-
-
-def _add_check_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "Exits with 0 if all are clean, 1 if any is flagged, and 2 on an error."
-    parser.add_argument("guard", type=Path, metavar="GUARD", help="results/guards/DATASET/DETECTOR")
-    parser.add_argument("images", type=Path, nargs="+", metavar="IMAGES", help="files or folders")
-    parser.add_argument("--format", choices=["table", "csv", "json"], default="table")
-    parser.add_argument(
-        "--allow",
-        action="append",
-        default=[],
-        metavar="MODULE:NAME",
-        help="code that it may import",
-    )

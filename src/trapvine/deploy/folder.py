@@ -5,6 +5,7 @@ from pathlib import Path
 from trapvine.core import artifacts
 
 MODEL_FILE, DETECTOR_FILE, ABOUT_FILE = "model.safetensors", "detector.safetensors", "guard.json"
+ONNX_FILE = "guard.onnx"
 # The folder's only file if the guard was not worth exporting.
 REFUSAL_FILE = "not-exported.json"
 

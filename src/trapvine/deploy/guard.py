@@ -87,7 +87,9 @@ class Guard:
 
     def check(self, images: Images) -> Verdict:
         """Classify and judge tensors, arrays, PIL images or files. Bad input raises an error."""
-        batch = self.preprocess(images)
+        return self.check_preprocessed(self.preprocess(images))
+
+    def check_preprocessed(self, batch: Tensor) -> Verdict:
         if not len(batch):
             nothing = torch.empty(0)
             return Verdict(nothing.long(), nothing.bool(), nothing, [], [])

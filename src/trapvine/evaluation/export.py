@@ -1,25 +1,32 @@
 """Write a guard's folder, with the rates that were measured on it."""
 
 import json
-import math
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
-from scipy.stats import binom
+import torch
 
 from trapvine.core import artifacts
+from trapvine.core.errors import TrapvineError
+from trapvine.core.progress import log
 from trapvine.data.dataset import Dataset
 from trapvine.data.images import DEFAULT_DECODING
-from trapvine.deploy.folder import ABOUT_FILE, DETECTOR_FILE, MODEL_FILE, REFUSAL_FILE
+from trapvine.deploy.folder import ABOUT_FILE, DETECTOR_FILE, MODEL_FILE, ONNX_FILE, REFUSAL_FILE
+from trapvine.deploy.monitor import calibrate_monitor
+from trapvine.detectors.detector import load_detector
 from trapvine.evaluation.checks import check_rows
 from trapvine.evaluation.clean import against_guessing, false_positives
 from trapvine.evaluation.detection import WORST_CASE, detection_rows
+from trapvine.evaluation.onnx_export import to_onnx
 from trapvine.evaluation.rates import rate
+from trapvine.models.classifier import Classifier
 
+_IMAGES_FOR_ONNX = 32
 _VERDICTS = ("clear", "inconclusive", "flagged")
 _AUDIT_FIELDS = ("verdict", "case", "p_value", "affected", "n_suspect", "n_removed", "notes")
 
@@ -44,34 +51,48 @@ def export_guard(
     data: Dataset,
     scores: Scores,
     findings: Sequence[Path],
-    fpr: float,
     window: int,
 ) -> None:
     """Write the guard or, if it is no better than guessing, only the reason why there is none."""
     fitted = artifacts.read_header(detector)["detector"]
     measured = _measured(scores, fitted["name"], data.classes)
-    count = alarm_count(fitted["calibration_rate"], window, fpr)
     with artifacts.atomic(folder) as temporary:
+        temporary.mkdir()
         if not measured.pop("beats_guessing"):
             artifacts.write_json(temporary / REFUSAL_FILE, reason=_refusal(measured))
             return
+        shutil.copyfile(model, temporary / MODEL_FILE)
+        shutil.copyfile(detector, temporary / DETECTOR_FILE)
+        decoding = {**DEFAULT_DECODING, **data.decoding}
         artifacts.write_json(
             temporary / ABOUT_FILE,
             detector=fitted["name"],
             classes=data.classes,
             preprocessing={
                 "shape": data.shape,
-                "resize": "bilinear",
+                "resize": decoding["resample"],
                 "range": [0, 1],
-                "decoding": DEFAULT_DECODING | dict(data.decoding),
+                "decoding": decoding,
             },
             thresholds=fitted["thresholds"],
+            class_thresholds=fitted.get("class_thresholds", {}),
             audit=_audit(findings),
             measured=measured,
-            monitor={"window": window, "alarm_count": count},
+            monitor=calibrate_monitor(data, fitted["calibration_rate"], window),
+            onnx=_write_onnx(temporary, data),
         )
-        shutil.copyfile(model, temporary / MODEL_FILE)
-        shutil.copyfile(detector, temporary / DETECTOR_FILE)
+
+
+def _write_onnx(folder: Path, data: Dataset) -> dict[str, Any]:
+    detector = load_detector(folder / DETECTOR_FILE, Classifier.load(folder / MODEL_FILE))
+    rows = np.random.default_rng(0).permutation(data.split("calibration"))[:_IMAGES_FOR_ONNX]
+    try:
+        graph, difference = to_onnx(detector, torch.from_numpy(data.floats(rows)))
+    except TrapvineError as error:
+        log.warning("The guard %s gets no %s. %s", detector.name, ONNX_FILE, error)
+        return {"exported": False, "reason": str(error)}
+    (folder / ONNX_FILE).write_bytes(graph)
+    return {"exported": True, "largest_difference": difference}
 
 
 def _measured(scores: Scores, detector: str, classes: Sequence[str]) -> dict[str, Any]:
@@ -117,8 +138,3 @@ def _audit(findings: Sequence[Path]) -> dict[str, Any]:
     cases = [{name: case[name] for name in _AUDIT_FIELDS if name in case} for case in found]
     verdict = max((case["verdict"] for case in cases), key=_VERDICTS.index, default="none")
     return {"verdict": verdict, "cases": cases}
-
-
-def alarm_count(flag_rate: float, window: int, fpr: float) -> int:
-    """The fewest flags that `window` honest queries reach with a chance of at most `fpr`."""
-    return min(math.floor(binom.isf(fpr, window, min(flag_rate, 1))) + 1, window)

@@ -12,6 +12,7 @@ from trapvine.compute.batches import in_batches
 from trapvine.core.errors import TrapvineError
 from trapvine.data.dataset import Dataset
 from trapvine.detectors.detector import Detector
+from trapvine.detectors.monitored import Monitored
 from trapvine.models.classifier import Classifier
 
 _CARRIED = ["row", "target", "linf", "l2", "l0", "queries"]
@@ -50,6 +51,8 @@ def score_attack(detectors: Sequence[Detector], shard: Mapping[str, np.ndarray])
                 )
                 for name in detector.thresholds
             }
+            if isinstance(detector, Monitored):
+                margins["margin_near_queries"] = detector.stream_margins(shard["query_distances"])
             score = np.max(list(margins.values()), axis=0)
             frames.append(
                 offline.assign(**margins, score=score, flagged=score > 0, threat_model="live")

@@ -15,6 +15,7 @@ from trapvine.config.tmm import Checks
 from trapvine.core.progress import progress
 from trapvine.data.dataset import Dataset
 from trapvine.detectors.detector import Detector
+from trapvine.detectors.monitored import QueryDistances
 from trapvine.evaluation.checks import BLIND, DOUBLED, USUAL
 from trapvine.evaluation.detection import has_evaded, is_eligible
 from trapvine.evaluation.scores import judged_frame, score_attack
@@ -78,7 +79,9 @@ class _Bench:
             if not (left := (lost < 1).any(axis=1).to_numpy()).any():
                 break
             cell = Cell(**self.subject, attack=name, mode=entry.modes[0], eps=eps)
-            runner = Runner(cell, entry, self.detector.model, self.detector)
+            runner = Runner(
+                cell, entry, self.detector.model, self.detector, recorders=[QueryDistances]
+            )
             attacked = runner.attack(self.data, self.rows[left], self.targets[left])
             for threat, scores in score_attack([self.detector], attacked).groupby("threat_model"):
                 won = has_evaded(scores, self.data.labels[scores["row"]]).to_numpy()
