@@ -10,8 +10,8 @@ include: "rules/audit.smk"
 include: "rules/classifiers.smk"
 include: "rules/detection.smk"
 include: "rules/report.smk"
-include: "rules/data_trials.smk"
-include: "rules/autoencoder_trials.smk"
+include: "rules/trials.smk"
+include: "rules/hooks.smk"
 
 
 rule all:
@@ -23,19 +23,19 @@ rule all:
 
 rule vcae:
     input:
-        TABLES["latent"],
+        unless_empty(TABLES["latent"], "vcae.datasets is empty"),
 
 
 rule audit:
     input:
-        TABLES["audit"],
+        unless_empty(TABLES["audit"], "audit.run is empty"),
 
 
 rule detection:
     input:
-        TABLES["detection"],
+        unless_empty(TABLES["detection"], "tmm.datasets is empty"),
 
 
 rule guards:
     input:
-        GUARDS,
+        unless_empty(GUARDS, "no model of tmm.datasets has a detector"),

@@ -5,14 +5,13 @@ import functools
 import gc
 import re
 import sys
-import time
 from pathlib import Path
 
 from trapvine.config.base import NAME_PATTERN
 from trapvine.core.errors import TrapvineError
 from trapvine.config.catalogue import BUILT_IN
 from trapvine.vcae.conditions import AUTOENCODERS, CONDITIONS
-from trapvine.workflow import failures, ownership, paths, resources
+from trapvine.workflow import ownership, paths, resources
 from trapvine.workflow.fingerprint import fingerprint
 from trapvine.workflow.launch import Launcher
 from trapvine.workflow.lineage import Lineage
@@ -24,7 +23,6 @@ gc.freeze()
 gc.set_threshold(100_000)
 
 HOME = Path(str(workflow.current_basedir)).parent
-STARTED = time.time()
 
 try:
     study = study_of_run(workflow, HOME / "config.yaml", config)
@@ -105,6 +103,16 @@ TABLES = {
     "detection": [path for name in paths.DETECTION_TABLES for path in table(name, matrix.subjects)],
 }
 GUARDS = [at(paths.GUARD, dataset=dataset, detector=name) for dataset, name in matrix.guards]
+
+
+def unless_empty(files, reason):
+    """The input of a named target. If it has none, asking for that target says why."""
+
+    @functools.cache
+    def say_why():
+        logger.warning(f"This target has nothing to build: {reason}.")
+
+    return lambda wildcards: files or say_why() or []
 
 
 def subject_of(wildcards):

@@ -58,25 +58,3 @@ rule write_report:
         ),
     shell:
         JOB
-
-
-onstart:
-    if copy := ownership.claim(Path(ROOT), OWNER):
-        logger.warning(f"The earlier results in {ROOT}/ were copied to {copy}.")
-    # Snakemake fails on the backup of an `update` output that a killed run left.
-    for folder in [*GUARDS, *EXPORTS.values()]:
-        workflow.persistence.cleanup_backup(Path(folder))
-
-
-onsuccess:
-    summary = Path(at(paths.SUMMARY))
-    if summary.exists() and summary.stat().st_mtime >= STARTED:
-        # At exit, so that it follows Snakemake's own last lines.
-        atexit.register(
-            print, f"\n{summary.read_text('utf-8')}Report: {Path(at(paths.REPORT)).resolve()}"
-        )
-
-
-onerror:
-    if causes := failures.explain(workflow.scheduler.failed):
-        atexit.register(print, f"\n{causes}", file=sys.stderr)

@@ -130,6 +130,22 @@ def test_training_outlasts_the_time_limit_without_a_retry(study, untrained):
     assert (untrained / MODEL).read_bytes() == (study / MODEL).read_bytes()
 
 
+def test_training_that_is_preempted_and_cancelled_is_submitted_again(tmp_path):
+    write_config(tmp_path, ONE_CLASSIFIER)
+    (tmp_path / "slow_network.py").write_text(SLOW_NETWORK)
+    slow_down(tmp_path, 2)
+    with started(tmp_path, MODEL, *on_slurm(tmp_path, 15), env=FORCED_TO_CPU) as run:
+        run.wait_until(lambda: checkpoints(tmp_path), pause=0.5)
+        urgent = ["sbatch", "--partition=urgent", "--exclusive", "--output=/dev/null", "--wrap=:"]
+        subprocess.run(urgent, check=True)
+        run.wait_until(lambda: trainings(tmp_path)[0].state == "PREEMPTED", pause=1)
+        slow_down(tmp_path, 0)
+        run.wait_until(lambda: trainings(tmp_path)[1:], pause=1, seconds=150)
+        run.ends()
+    assert [job.state for job in trainings(tmp_path)] == ["PREEMPTED", "COMPLETED"]
+    assert "Resuming from" in (tmp_path / TRAINING_LOG).read_text()
+
+
 def failure_on_slurm(folder, env):
     arguments = [MODEL, *on_slurm(folder, 15), "--retries", "0"]
     terminal = snakemake(folder, *arguments, succeeds=False, env=env, timeout=600)

@@ -9,6 +9,8 @@ from trapvine.core.errors import TrapvineError
 from trapvine.workflow import home
 
 _SHIPPED = ("presets/", "profiles/")
+# With any of these options, a user has asked for Snakemake's own output.
+_OWN_OUTPUT = ("dryrun", "verbose", "printshellcmds", "debug_dag", "logger")
 _HELP = """\
 usage: trapvine run [TARGET ...] --cores N [--configfile FILE ...] [OPTION ...]
 
@@ -26,6 +28,7 @@ options:
                       and the other presets name the installed files
   --config KEY=VALUE  change one setting, as in name=second
   --dry-run           list the stale jobs with their reasons, and run none
+  --printshellcmds    show each job and its command, not one line of progress
   --profile FOLDER    run on a cluster; profiles/slurm is installed
   --unlock            clear the lock that a killed run left
 
@@ -40,10 +43,13 @@ def run(arguments: list[str]) -> int:
     from snakemake_interface_common.exceptions import ApiError, WorkflowError
 
     from trapvine.config.files import check_config_file
+    from trapvine.workflow import display
 
     parser, options = _parse(arguments)
     for file in options.configfile or []:
         check_config_file(Path(file))
+    if not any(getattr(options, name) for name in _OWN_OUTPUT) and options.quiet is None:
+        options.logger = [display.install()]
     try:
         return 0 if args_to_api(options, parser) else 1
     except (ApiError, WorkflowError) as error:

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-# In a failed job's log, the cause follows this.
-ERROR_MARK = "Error: "
+from trapvine.workflow import job_log
+
 _SLURM_LOGS = Path(".snakemake/slurm_logs")
 _SHOWN_CAUSES = 5
 _UNKNOWN = (
@@ -20,21 +20,15 @@ def explain(failed: Iterable[Any]) -> str:
     logs: dict[tuple[str, str], list[str]] = {}
     for job in failed:
         log = str(job.log[0]) if job.log else ""
-        cause = _logged(Path(log)) or _from_slurm(job.name, log) or _UNKNOWN
+        cause = job_log.error(Path(log)) or _from_slurm(job.name, log) or _UNKNOWN
         logs.setdefault((job.name, cause), []).append(log)
     entries = [
         f"{rule} failed{f' {len(paths)} times' if paths[1:] else ''}: {cause}\n  Log: {min(paths)}"
         for (rule, cause), paths in sorted(logs.items())
     ]
     if hidden := len(entries[_SHOWN_CAUSES:]):
-        entries[_SHOWN_CAUSES:] = [f"{hidden} more causes are shown above."]
+        entries[_SHOWN_CAUSES:] = [f"{hidden} more causes are in the logs."]
     return "\n".join(entries)
-
-
-def _logged(log: Path) -> str | None:
-    text = log.read_text("utf-8", "replace") if log.is_file() else ""
-    found = re.search(rf"^[\d :-]+{ERROR_MARK}(.*)", text, re.MULTILINE | re.DOTALL)
-    return found[1].strip() if found else None
 
 
 def _from_slurm(rule: str, log: str) -> str | None:

@@ -5,7 +5,6 @@ import functools
 import gc
 import inspect
 import json
-import logging
 import os
 import resource
 import shutil
@@ -24,8 +23,8 @@ from trapvine.compute.checkpoints import Checkpoint, OutOfTime, made_by_this_job
 from trapvine.core import artifacts
 from trapvine.core.errors import TrapvineError
 from trapvine.core.progress import log
-from trapvine.workflow import slurm
-from trapvine.workflow.failures import ERROR_MARK
+from trapvine.workflow import job_log, slurm
+from trapvine.workflow.job_log import ERROR_MARK
 from trapvine.workflow.paths import CHECKPOINTS, TRAINED
 from trapvine.workflow.provenance import describe_job
 
@@ -85,7 +84,7 @@ def run(main: Callable[..., None]) -> None:
     """Call `main` with the files and settings that it names, converted to its annotations."""
     gc.freeze()  # going over torch's objects again, if only at exit, takes a fifth of a second
     arguments = _parse_arguments()
-    _start_log(arguments.log)
+    job_log.start(log, arguments.log)
     try:
         _call(main, arguments)
     except OutOfTime as error:
@@ -141,12 +140,3 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("--on-slurm", action="store_true", help="requeue before time runs out")
     parser.add_argument("--spare-memory-mb", type=int)
     return parser.parse_args()
-
-
-def _start_log(path: Path) -> None:
-    in_file, on_terminal = logging.FileHandler(path, encoding="utf-8"), logging.StreamHandler()
-    in_file.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    on_terminal.setLevel(logging.WARNING)
-    log.handlers, log.propagate = [in_file, on_terminal], False
-    log.setLevel(logging.INFO)
-    logging.raiseExceptions = False  # on a full disk, its tracebacks would bury the cause

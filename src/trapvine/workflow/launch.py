@@ -1,4 +1,4 @@
-"""Turn a rule's script, settings and needs into Snakemake's `params` and `resources`."""
+"""Turn a rule's script, settings and estimate into Snakemake's `params` and `resources`."""
 
 import functools
 import json
@@ -19,6 +19,7 @@ from trapvine.workflow.resources import NUMPY_MB, Estimate
 
 Wildcards = Any
 
+_WORK, _START_UP_SECONDS = "estimated_seconds", 3
 _LENT = Path(".snakemake/library")
 # The Slurm plugin's resources, and the profile's entries that set them for GPU jobs alone.
 _FOR_GPU_JOBS = {"gpu_model": "site_gpu_type", "slurm_partition": "site_gpu_partition"}
@@ -74,25 +75,35 @@ class Launcher:
 
         return {"spec": spec, "command": command}
 
-    def resources(self, need: Callable[[Wildcards], Estimate]) -> dict[str, Callable[..., Any]]:
+    def resources(self, estimate: Callable[[Wildcards], Estimate]) -> dict[str, Callable[..., Any]]:
+        def seconds(wildcards: Wildcards) -> int:
+            return round(estimate(wildcards).seconds(self.compute.device == "cuda"))
+
         def on_gpu(wildcards: Wildcards) -> bool:
-            return need(wildcards).uses_gpu and self.compute.device != "cpu"
+            return estimate(wildcards).uses_gpu and self.compute.device != "cpu"
 
         def for_gpu_jobs(name: str, otherwise: str | None) -> Callable[..., str | None]:
             return lambda wildcards: self.site[name] if on_gpu(wildcards) else otherwise
 
         minutes, megabytes = self._limit("site_max_minutes"), self._limit("site_max_mem_mb")
         resources: dict[str, Callable[..., Any]] = {
-            "mem_mb": lambda wildcards, attempt: need(wildcards).megabytes(attempt, megabytes),
-            "runtime": lambda wildcards, attempt: need(wildcards).minutes(
+            "mem_mb": lambda wildcards, attempt: estimate(wildcards).megabytes(attempt, megabytes),
+            "runtime": lambda wildcards, attempt: estimate(wildcards).minutes(
                 attempt, self.compute.device != "cpu", minutes
             ),
             "gpu": lambda wildcards: int(on_gpu(wildcards)),
+            _WORK: seconds,
         }
         for resource, name in _FOR_GPU_JOBS.items():
             if name in self.site:
                 resources[resource] = for_gpu_jobs(name, self.site.get(resource))
         return resources
+
+    @staticmethod
+    def estimator(job: Any) -> Callable[[], float]:
+        """A job's seconds. Its `resources` would fix them before the data's size is known."""
+        work = job.rule.resources[_WORK] if _WORK in job.rule.resources else None
+        return lambda: _START_UP_SECONDS + (work.evaluate(job.wildcards).value if work else 0)
 
     def _limit(self, name: str) -> int | None:
         value = self.site.get(name)

@@ -52,10 +52,12 @@ class Estimate:
     def megabytes(self, attempt: int, limit: int | None) -> int:
         return _grown(self.memory_mb, attempt, limit)
 
-    def minutes(self, attempt: int, has_gpus: bool, limit: int | None) -> int:
+    def seconds(self, has_gpus: bool) -> float:
         speed = _GPU_SPEED if has_gpus and self.uses_gpu else _CPU_SPEED
-        seconds = self.multiply_adds / speed + self.steps * _STEP_SECONDS
-        return _grown(_START_UP_MINUTES + seconds / 60, attempt, limit)
+        return self.multiply_adds / speed + self.steps * _STEP_SECONDS
+
+    def minutes(self, attempt: int, has_gpus: bool, limit: int | None) -> int:
+        return _grown(_START_UP_MINUTES + self.seconds(has_gpus) / 60, attempt, limit)
 
 
 def _grown(estimate: float, attempt: int, limit: int | None) -> int:

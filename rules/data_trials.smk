@@ -1,1 +1,0 @@
-include: "trials.smk"

@@ -1,0 +1,45 @@
+# What happens before the first job, and after the last.
+
+import time
+
+from trapvine.workflow import display, failures, preemption
+
+STARTED = time.time()
+
+
+def say_last(text, stream=sys.stdout):
+    """At exit, so that it follows Snakemake's own last lines."""
+    atexit.register(print, f"\n{text}", file=stream)
+
+
+onstart:
+    if copy := ownership.claim(Path(ROOT), OWNER):
+        logger.warning(f"The earlier results in {ROOT}/ were copied to {copy}.")
+    # Snakemake fails on the backup of an `update` output that a killed run left.
+    for folder in [*GUARDS, *EXPORTS.values()]:
+        workflow.persistence.cleanup_backup(Path(folder))
+    if workflow.executor_plugin.name == "slurm":
+        preemption.retry_cancelled_preemptions()
+    display.expect(
+        {
+            each.jobid: (each.name, launcher.estimator(each))
+            for each in workflow.dag.needrun_jobs()
+        }
+    )
+
+
+onsuccess:
+    from trapvine.deploy.folder import why_not_exported
+
+    summary = Path(at(paths.SUMMARY))
+    if summary.exists() and summary.stat().st_mtime >= STARTED:
+        say_last(f"{summary.read_text('utf-8')}Report: {Path(at(paths.REPORT)).resolve()}")
+    else:
+        for folder in GUARDS:
+            if reason := why_not_exported(folder):
+                say_last(f"No guard at {folder}: {reason}")
+
+
+onerror:
+    if causes := failures.explain(workflow.scheduler.failed):
+        say_last(causes, sys.stderr)

@@ -1,0 +1,34 @@
+"""Predict how long a run still takes, from each job's estimate and from how the others went."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+
+class Timing(NamedTuple):
+    rule: str
+    estimate: float
+    """Seconds, by the job's size alone."""
+    elapsed: float = 0
+    left: float | None = None
+    """Seconds, if known: 0 for a finished job, or what a running one last reported."""
+
+
+def seconds_left(timings: Mapping[int, Timing], slots: int) -> float:
+    """The time that `slots` jobs at once need for the unfinished ones."""
+    estimated: Counter[str] = Counter()
+    measured: Counter[str] = Counter()
+    for job in timings.values():
+        if job.left is not None:
+            estimated.update({job.rule: job.estimate, "": job.estimate})
+            measured.update({job.rule: job.elapsed + job.left, "": job.elapsed + job.left})
+
+    def left(job: Timing) -> float:
+        if job.left is not None:
+            return job.left
+        like = job.rule if estimated[job.rule] else ""  # its own rule, or else all of them
+        expected = job.estimate * (measured[like] / estimated[like] if estimated[like] else 1)
+        return max(expected - job.elapsed, job.elapsed / 10)
+
+    each = list(map(left, timings.values()))
+    return max([sum(each) / max(slots, 1), *each])
