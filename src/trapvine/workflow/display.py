@@ -26,8 +26,11 @@ _SHOWN_WARNINGS = 10
 _LINES_WITHOUT_TERMINAL = 10
 # Snakemake's notes that a user needs. It gives them no event, so they go by their first words.
 _NOTES = ("Nothing to be done", "Terminating processes", "Will exit after", "SLURM run ID")
-# Its errors that only say again that a job failed. The run ends with the causes.
-_ECHOES = ("CalledProcessError", "Exiting because a job", "At least one job did not")
+# Its messages that tell a user nothing, or say again that a job failed. The causes come last.
+_NOISE = (
+    *("Assuming unrestricted", "CalledProcessError", "Cannot restore", "Restored previous"),
+    *("Exiting because a job", "At least one job did not"),
+)
 _LOG_FILE = "Complete log(s): "
 
 Estimator = Callable[[], float]
@@ -66,16 +69,17 @@ class LogHandler(LogHandlerBase):
         self._done = self._total = self._slots = self._lines = 0
         self._said: set[str] = set()
         self._line_is_open = False
-        self._closed = threading.Event()
+        self._ended = threading.Event()
 
     def emit(self, record: logging.LogRecord) -> None:
         event, message = getattr(record, "event", None), record.getMessage()
         fields = vars(record)
+        if any(words in message for words in _NOISE):
+            return
         if event == LogEvent.WORKFLOW_STARTED:
             self._executing = True
         elif not self._executing:  # --unlock, --report and the like
-            if event != LogEvent.DEBUG_DAG:
-                self._say(message)
+            self._say(message)
         elif event == LogEvent.RUN_INFO:
             self._total = fields["stats"]["total"]
             if sys.stderr.isatty():
@@ -88,21 +92,19 @@ class LogHandler(LogHandlerBase):
             self._jobs.pop(fields["jobid"], None)
             self._warn(f"A job of {fields['rule_name']} failed. {fields['rule_msg'] or ''}")
         elif message.startswith(_LOG_FILE):
-            self._closed.set()
+            self._ended.set()
             took = tqdm.format_interval(time.time() - self._began)
             log = os.path.relpath(message.removeprefix(_LOG_FILE))
-            self._say(f"Ran {self._done} of {self._total} jobs in {took}. Full log: {log}")
-        elif message.startswith(_NOTES):
+            if self._total > 1 or any(job.log for job in self._jobs.values()):
+                self._say(f"Ran {self._done} of {self._total} jobs in {took}. Full log: {log}")
+        elif message.startswith(_NOTES) or record.levelno >= logging.ERROR:
             self._say(message)
-        elif record.levelno >= logging.ERROR:
-            if not any(echo in message for echo in _ECHOES):
-                self._say(message)
         elif record.levelno == logging.WARNING:
             self._warn(message)
 
     def close(self) -> None:
         with self.lock:  # type: ignore[union-attr]
-            self._closed.set()
+            self._ended.set()
             self._clear_line()
         super().close()
 
@@ -150,9 +152,9 @@ class LogHandler(LogHandlerBase):
         return f"{status}: {rules}" if rules else status
 
     def _keep_drawing(self) -> None:
-        while not self._closed.wait(1):
+        while not self._ended.wait(1):
             with self.lock:  # type: ignore[union-attr]
-                if not self._closed.is_set():
+                if not self._ended.is_set():
                     bar = tqdm.format_meter(self._done, self._total, 0, bar_format="|{bar:16}| ")
                     line = (bar + self._status())[: shutil.get_terminal_size().columns - 1]
                     print(f"\r{line}\x1b[K", end="", file=sys.stderr, flush=True)
