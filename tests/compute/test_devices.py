@@ -8,6 +8,7 @@ import torch
 
 from trapvine.attacks.runner import Runner
 from trapvine.compute import device
+from trapvine.compute.precision import full_precision
 from trapvine.config.cells import CHUNK, Cell
 from trapvine.config.registry import ATTACKS, DETECTORS
 from trapvine.core.errors import TrapvineError
@@ -98,6 +99,65 @@ def test_jobs_spread_over_the_gpus(monkeypatch, tmp_path):
     chosen = [device.choose_device("auto") for _ in range(5)]
     assert [each.index for each in chosen] == [0, 1, 2, 0, 1]
     assert current == chosen
+
+
+def test_a_gpu_that_runs_no_kernel_is_passed_over(monkeypatch, tmp_path, caplog):
+    working = {1}
+
+    def run_kernels(gpu):
+        if gpu.index not in working:
+            raise RuntimeError("CUDA error: no kernel image is available\nAdvice on debugging")
+
+    monkeypatch.chdir(tmp_path)
+    for name in "SLURM_JOB_GPUS", "SLURM_STEP_GPUS":
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda _: None)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    monkeypatch.setattr(device, "_run_kernels", run_kernels)
+    assert device.choose_device("auto") == torch.device("cuda", 1)
+    working.clear()
+    assert device.choose_device("auto").type == "cpu"
+    assert "Running on the CPU" in caplog.text and "no kernel image" in caplog.text
+    with pytest.raises(TrapvineError, match="cannot run a kernel"):
+        device.choose_device("cuda")
+
+
+def test_the_kernel_probe_passes_on_a_working_device():
+    assert device._run_kernels(torch.device("cpu")) == 8
+
+
+@pytest.mark.parametrize("present", [False, True])
+def test_a_gpu_that_torch_does_not_see_is_mentioned(monkeypatch, tmp_path, caplog, present):
+    for name in "SLURM_JOB_GPUS", "SLURM_STEP_GPUS":
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(device, "_DRIVERS", [tmp_path if present else tmp_path / "absent"])
+    assert device.choose_device("auto").type == "cpu"
+    assert ("This machine has a GPU" in caplog.text) == present
+
+
+def test_full_precision_lasts_until_the_last_user_leaves(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    first, second = (full_precision(torch.device("cuda")) for _ in range(2))
+    first.__enter__()
+    with second:
+        first.__exit__(None, None, None)  # as threads do, out of order
+        assert torch.backends.cudnn.conv.fp32_precision == "ieee"
+    assert torch.backends.cudnn.allow_tf32
+
+
+def test_full_precision_undoes_a_callers_low_precision():
+    matrix = torch.rand(64, 64)
+    exact = matrix @ matrix
+    torch.set_float32_matmul_precision("medium")
+    try:
+        with torch.autocast("cpu", torch.bfloat16), full_precision(matrix.device):
+            assert torch.equal(matrix @ matrix, exact)
+        assert torch.backends.mkldnn.matmul.fp32_precision == "bf16"
+    finally:
+        torch.set_float32_matmul_precision("highest")
 
 
 def test_a_killed_job_frees_its_gpu(tmp_path):

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import safetensors.torch
@@ -197,3 +199,33 @@ def test_warping_keeps_the_centre_and_changes_a_slope_by_at_most_its_share():
     assert seen[:, 5, 5].numpy() == pytest.approx(0.5, abs=1e-6)
     for change in 10 * (seen[:, 5, 6] - 0.6), 10 * (seen[:, 6, 5] - 0.5):
         assert kstest(change, "uniform", (-0.2, 0.4)).pvalue > 0.01
+
+
+def test_a_class_without_training_images_stops_training(digits):
+    rows = np.flatnonzero(digits.labels != 7)
+    with pytest.raises(TrapvineError, match="No training image is left in the class 7,"):
+        train_classifier(
+            digits.images, digits.labels, digits.classes, ClassifierRecipe(), 0, rows=rows
+        )
+
+
+@pytest.mark.parametrize("working_steps", [0, 1])
+def test_a_failed_compile_trains_the_eager_model(digits, monkeypatch, caplog, working_steps):
+    steps = itertools.count()
+
+    def fail_late(gradient):
+        if next(steps) >= working_steps:
+            raise RuntimeError("fatal error: Python.h: No such file or directory")
+
+    def compiled(model):
+        def forward(images):
+            logits = model(images)
+            logits.register_hook(fail_late)  # the backward pass is compiled at its first use
+            return logits
+
+        return forward
+
+    monkeypatch.setattr(torch, "compile", compiled)
+    models = [train(digits, width=4, epochs=2, compile=choice) for choice in (True, False)]
+    torch.testing.assert_close(*(model.state_dict() for model in models), rtol=0, atol=0)
+    assert "Python.h" in caplog.text

@@ -60,10 +60,10 @@ def choose_device(preference: str) -> torch.device:
     return torch.device("cpu")
 
 
-def _run_kernels(device: torch.device) -> None:
+def _run_kernels(device: torch.device) -> float:
     """torch lists a GPU even if it has no kernels for it. cuDNN and cuBLAS bring their own."""
     ones = torch.ones(1, 1, 2, 2, device=device)
-    torch.conv2d(ones @ ones, ones).item()
+    return torch.conv2d(ones @ ones, ones).item()
 
 
 def reuse_freed_memory() -> None:

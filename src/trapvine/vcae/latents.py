@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from trapvine.backdoors.plant import Backdoor
+from trapvine.backdoors.backdoor import Backdoor
 from trapvine.compute.batches import map_batches
 from trapvine.data.dataset import Dataset
 from trapvine.vcae.autoencoder import Autoencoder
@@ -56,7 +56,7 @@ def decode_samples(
     """Algorithm 1's generated images, each class's mean output, and how bright the trigger is."""
 
     def in_window(images: np.ndarray) -> np.ndarray:
-        return images[(..., *backdoor.window)].mean((1, 2, 3))
+        return images[..., backdoor.mask].mean((1, 2))
 
     def mean_decoded(latents: np.ndarray) -> np.ndarray:
         # One sum for each batch, so that a class's images are never all held at once.

@@ -34,8 +34,8 @@ class Supplied:
 
     @classmethod
     def from_module(cls, module: nn.Module, shape: Shape) -> "Supplied":
-        """Wrap a network that takes NCHW or flat images."""
-        module.eval().requires_grad_(False)
+        """Wrap a network that takes NCHW or flat images. The audit runs it on the CPU."""
+        module.cpu().eval().requires_grad_(False)
         sample = torch.rand(2, *shape, generator=torch.Generator().manual_seed(0))
         layout = _input_layout(module, sample)
 
