@@ -116,7 +116,7 @@ def test_psbd_suspects_what_dropout_cannot_shake():
     model = nn.Sequential(nn.BatchNorm2d(1), nn.AdaptiveMaxPool2d(1), nn.Flatten(), head)
     images = np.zeros((300, 1, 8, 8), np.uint8)
     images[:, 0, 0, 0] = images[:100] = 255
-    scores = psbd_scores(model.eval().requires_grad_(False), images, images[100:], 0)
+    scores = next(psbd_scores(model.eval().requires_grad_(False), images, images[100:], 0))
     # The clean ones lose their pixel, and so their confidence, at the rate that was chosen.
     assert scores[:100].mean() > -0.02 and -0.95 < scores[100:].mean() < -0.75
 

@@ -32,7 +32,7 @@ def run_peers(trial: DataTrial, context: StageContext) -> Row:
 
     layers = in_batches(read, len(images), model.batch_size)
     clean = sets.trusted.images[: max(trial.trusted, round(_PSBD_CLEAN_SHARE * len(images)))]
-    row = missed("psbd", [psbd_scores(model, images, clean, trial.seed)], sets.planted)
+    row = missed("psbd", list(psbd_scores(model, images, clean, trial.seed)), sets.planted)
     np.random.seed(trial.seed)  # for ART's k-means
     for name, defence in ("spectral", spectral_scores), ("clustering", clustering_scores):
         rankings = [

@@ -7,10 +7,19 @@ from torch import Tensor, nn
 
 from trapvine.backdoors.trigger import Model, TrainingSet
 from trapvine.compute.batches import map_batches
-from trapvine.config.classifier import ClassifierRecipe
+from trapvine.config.classifier import ClassifierRecipe, Robust
 from trapvine.training.classifier import train_classifier
 
-_RECIPE = ClassifierRecipe(architecture="smooth", width=16, epochs=4, precision="float32")
+# Adversarially trained, as Turner et al.'s was: a plain model's perturbations do not carry over
+# to the victim, and the label-consistent backdoor then fails to implant.
+_RECIPE = ClassifierRecipe(
+    architecture="smooth",
+    width=16,
+    epochs=4,
+    optimizer="muon",
+    precision="float32",
+    robust=Robust(noise="adversarial", share=1, radius=4 / 255),
+)
 _IMAGES, _SIDE = 5000, 32
 _ABSENT_LOGIT = -1e4
 
