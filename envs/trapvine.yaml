@@ -20,7 +20,8 @@ dependencies:
       - safetensors>=0.5
       - scikit-learn>=1.5
       - scipy>=1.15
+      - simplejpeg>=1.8
       - torch>=2.9
-      - torchattacks==3.5.1
+      - torchattacks==3.3.0
       - torchvision>=0.24
       - tqdm>=4.66
