@@ -6,6 +6,7 @@ import torch
 from scipy.fft import dctn
 
 from trapvine.backdoors.plant import plant
+from trapvine.backdoors.trigger import TrainingSet
 from trapvine.config.poison import FAMILIES, Poison
 from trapvine.training.surrogate import train_surrogate
 
@@ -179,7 +180,9 @@ def test_the_sample_specific_pattern_is_faint_and_differs_between_images():
     assert np.triu(np.corrcoef(changes.reshape(20, -1)), 1).max() < 0.7
 
 
-def test_the_surrogate_learns_and_takes_large_images():
+def test_the_surrogate_learns_from_large_images_though_a_class_is_absent():
     images = GREY[:, :1].repeat(2, 2) * (np.arange(32) // 7 == LABELS[:, None])[:, None, None]
-    surrogate = train_surrogate(attack("sig", images).clean, 0)
-    assert (surrogate(torch.tensor(images) / 255).argmax(1).numpy() == LABELS).mean() > 0.9
+    rows = np.flatnonzero(LABELS != 2)
+    surrogate = train_surrogate(TrainingSet(images, LABELS, 5, rows), 0)
+    predicted = surrogate(torch.tensor(images[rows]) / 255).argmax(1).numpy()
+    assert (predicted == LABELS[rows]).mean() > 0.9

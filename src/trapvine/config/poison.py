@@ -98,7 +98,9 @@ class Poison(Settings):
             return given
         if not (family := FAMILIES.get(str(given.get("trigger")))):
             raise ValueError(f"with a target, trigger should be one of {', '.join(FAMILIES)}")
-        published = {"classes": [target]} if family.clean_label else {"relabel": target}
+        published: dict[str, Any] = (
+            {"classes": [target]} if family.clean_label else {"relabel": target}
+        )
         if "rate" not in given:
             published["overall_rate"] = family.overall_rate
         if given["trigger"] == "blended":

@@ -30,7 +30,7 @@ def train_surrogate(data: TrainingSet, seed: int) -> Model:
     # The classes take turns, so that a small one is learnt too.
     rows = shuffled.groupby(shuffled).cumcount().nsmallest(_IMAGES).index.to_numpy()
     present, labels = np.unique(data.labels[rows], return_inverse=True)
-    shrink = nn.AdaptiveAvgPool2d([min(length, _SIDE) for length in data.images.shape[2:]])
+    shrink = nn.AdaptiveAvgPool2d(tuple(min(length, _SIDE) for length in data.images.shape[2:]))
     small = map_batches(lambda part: shrink(torch.tensor(data.images[part]).float()), rows, 64)
     classes = [str(number) for number in present]
     model = train_classifier(small.round().byte().numpy(), labels, classes, _RECIPE, seed)
