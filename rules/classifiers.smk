@@ -81,7 +81,7 @@ rule export_guard:
             "export_guard",
             lambda w: {
                 "budgets": study.budgets(w.dataset),
-                "fpr": study.tmm.fpr,
+                "code": code_behind(matrix.guards[w.dataset, w.detector], [w.detector]),
                 "window": study.tmm.window,
                 "seeds": study.seeds(study.tmm),
                 "adaptive": sorted(study.white_box_attacks),

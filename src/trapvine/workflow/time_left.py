@@ -1,6 +1,6 @@
 """Predict how long a run still takes, from each job's estimate and from how the others went."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -16,12 +16,14 @@ class Timing(NamedTuple):
 
 def seconds_left(timings: Mapping[int, Timing], slots: int) -> float:
     """The time that `slots` jobs at once need for the unfinished ones."""
-    estimated: Counter[str] = Counter()
-    measured: Counter[str] = Counter()
+    estimated: dict[str, float] = defaultdict(float)
+    measured: dict[str, float] = defaultdict(float)
     for job in timings.values():
         if job.left is not None:
-            estimated.update({job.rule: job.estimate, "": job.estimate})
-            measured.update({job.rule: job.elapsed + job.left, "": job.elapsed + job.left})
+            # `prepare` is estimated before the data's size is known, so it says nothing of others.
+            for group in [job.rule] if job.rule == "prepare" else [job.rule, ""]:
+                estimated[group] += job.estimate
+                measured[group] += job.elapsed + job.left
 
     def left(job: Timing) -> float:
         if job.left is not None:
