@@ -63,6 +63,7 @@ def test_neither_decoys_nor_changes_of_contrast_hide_an_attack(monitor, probes, 
 def test_exact_retries_count_once_in_any_form(monitor, guard, small_data):
     flagged = small_data.images[guard.check(small_data.images).flagged.numpy()]
     assert rings_at(monitor, [flagged[0], flagged[0] / np.float32(255)] * 20) is None
+    assert not monitor.observe("burst", [flagged[0] / (255 + step) for step in range(5)])[1]
     assert monitor.observe("distinct", flagged[:10])[1]
 
 

@@ -52,12 +52,12 @@ class Stream:
                 self.count += 1
                 chain = test.evidence(self.chain_evidence, lags) if lags else 0.0
                 self.chain_evidence.append(chain)
-                # Half of the evidence so far is bet on a flag, at the honest odds.
+                # Half of the evidence so far is bet on a flag, at the honest odds. The flag of a
+                # near copy is no news, so it does not win.
                 stake = (self.flag_evidence + start_weight(self.count)) / 2
-                self.flag_evidence = stake + stake / flag_rate * flagged
-                if self.flag_evidence * LEVEL >= 1 or (
-                    chain and chain >= evidence_needed(self.count)
-                ):
+                self.flag_evidence = stake + stake / flag_rate * (flagged and not lags)
+                long_chain = chain > 0 and chain >= evidence_needed(self.count)
+                if long_chain or self.flag_evidence * LEVEL >= 1:
                     self.rang = True
                     return
             del self.chain_evidence[: -test.window]
@@ -70,6 +70,6 @@ class Stream:
         before = len(known) - len(sketches)
         for pair in (sketches @ known.T > 1 - test.radius**2 / 2).ravel().nonzero()[0].tolist():
             row, column = divmod(pair, len(known))
-            if (lag := before + row - column) > 0:
+            if 0 < (lag := before + row - column) <= test.window:
                 lags[row].append(lag)
         return lags

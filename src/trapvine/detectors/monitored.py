@@ -35,6 +35,7 @@ class Monitored(Detector):
         for chain, near in zip(evidence, distances < radius, strict=True):
             for query in np.flatnonzero(near.any(1)):
                 lags = query - np.flatnonzero(near[query])
+                lags = lags[lags <= test.window]
                 chain[query] = test.evidence(chain[:query].tolist(), lags.tolist())
         return (evidence - [evidence_needed(1 + query) for query in range(QUERIES_JUDGED)]).max(1)
 

@@ -104,10 +104,10 @@ class NearTest:
         """The log e-value of the best chain that ends in a new query.
 
         `earlier` holds that value for the queries before it, and `lags` says how many queries
-        back the near ones are.
+        back the near ones are, up to `window`.
         """
         links = self._link_evidence
-        return max([0.0, *(earlier[-lag] + links[lag - 1] for lag in lags if lag <= len(links))])
+        return max([0.0, *(earlier[-lag] + links[lag - 1] for lag in lags)])
 
     @functools.cached_property
     def _link_evidence(self) -> list[float]:
