@@ -10,6 +10,7 @@ rule audit_dataset:
         log_for("audit/{case}"),
     wildcard_constraints:
         case=cases_with("suspect"),
+    priority: 1  # the longest chain of jobs starts here
     conda:
         ENVIRONMENT
     threads: study.compute.threads

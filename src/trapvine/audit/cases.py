@@ -67,6 +67,8 @@ def write_finding(
         "subject": "autoencoder" if ranked is None else "dataset",
         "p_value": float(finding.p_value),
         "flagged": flagged,
+        "verdict": "flagged" if flagged else "clear",
+        "notes": [],
         "level": level,
         "affected": [data.classes[number] for number in finding.affected] if flagged else [],
         "n_trusted": trusted_count,
