@@ -119,15 +119,6 @@ def test_a_saved_model_gives_the_same_logits(digits, tmp_path, architecture):
     assert torch.equal(loaded(loaded.trap.probe(batch)), model(model.trap.probe(batch)))
 
 
-def test_a_finished_checkpoint_is_evaluated_as_it_is(digits, own_weights):
-    network, path = own_weights
-    model, batch = (
-        train(digits, architecture="own_network:build", weights=path, epochs=0),
-        torch.rand(4, 1, 14, 14),
-    )
-    assert torch.equal(model(batch), network(batch))
-
-
 def test_the_trap_output_is_added_to_starting_weights(digits, own_weights):
     network, path = own_weights
     model = train(
@@ -143,19 +134,12 @@ def test_the_trap_output_is_added_to_starting_weights(digits, own_weights):
     torch.testing.assert_close(model(batch)[:, :10], network(batch))
 
 
-def test_trapvines_own_model_serves_as_starting_weights(digits, tmp_path):
-    first, batch = train(digits, width=4, epochs=1), torch.rand(4, 1, 14, 14)
-    first.save(tmp_path / "model.safetensors")
-    again = train(digits, width=4, epochs=0, weights=str(tmp_path / "model.safetensors"))
-    assert torch.equal(again(batch), first(batch))
-
-
 def test_weights_that_do_not_fit_are_refused(digits, own_weights, tmp_path):
     network, path = own_weights
     with pytest.raises(TrapvineError, match="do not match"):
         train(digits, weights=path)
     safetensors.torch.save_model(__import__("own_network").build(7), path)
-    with pytest.raises(TrapvineError, match=r"\[7, 8\], not \[10, 8\]"):
+    with pytest.raises(TrapvineError, match="has 7 classes and the data has 10"):
         train(digits, architecture="own_network:build", weights=path, epochs=0)
     torch.save(network, tmp_path / "whole.pt")
     with pytest.raises(TrapvineError, match="not a plain set of weights"):

@@ -39,6 +39,14 @@ FAMILIES = (
     Family("wrn", "wrn-28-8", r"wrn-(\d+)-([1-9]\d*)", _wide_resnet_cost, built_in=True),
     Family("torchvision", "torchvision/NAME", r"torchvision/([\w.-]+)", has_pretrained=True),
     Family("timm", "timm/NAME", r"timm/([\w.-]+)", has_pretrained=True, package="timm"),
+    Family(
+        "huggingface",
+        "huggingface/OWNER/NAME",
+        r"huggingface(?:/([\w.-]+/[\w.-]+))?",
+        has_pretrained=True,
+        package="transformers",
+    ),
+    Family("onnx", "onnx", "onnx"),
     Family("own", "module:function", r"([\w.]+:\w+)"),
 )
 

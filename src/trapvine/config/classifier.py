@@ -76,11 +76,11 @@ class ClassifierRecipe(Training):
     compile: bool | Literal["auto"] = "auto"
     """`auto` compiles a built-in network on a GPU, for a run of 2 million images or more."""
     architecture: str = "small"
-    """`small`, `smooth`, `wrn-DEPTH-WIDTH`, `torchvision/NAME`, `timm/NAME`, `module:function`."""
+    """`small`, `smooth`, `wrn-DEPTH-WIDTH`, `module:function` or a [library's](models.md)."""
     width: Count = 32
     """Channels in the first block of `small` or `smooth` (16 on `digits`)."""
     weights: str | None = None
-    """Starting weights: a safetensors or state-dict file, or `pretrained`."""
+    """A [file or folder](models.md) to start from, or `pretrained`."""
     shift: Index = 2
     """Training images move by up to this many pixels."""
     jitter: Annotated[Share, Field(lt=1)] = 0
@@ -116,8 +116,12 @@ class ClassifierRecipe(Training):
         noisy = self.robust.share if self.robust and not self.adversarial else 0
         if marked and marked.share + noisy >= 1:
             raise ValueError(f"{self.kind}.share and robust.share leave no clean images; lower one")
-        if self.epochs == 0 and (marked or self.weights in (None, "pretrained")):
-            raise ValueError("with 0 epochs, give a weights file and no trap")
+        if self.epochs == 0 and (marked or not self.weights):
+            raise ValueError("with 0 epochs, give weights and no trap")
+        if not self.weights and self.architecture.split("/")[0] in ("onnx", "huggingface"):
+            raise ValueError(f"{self.architecture} needs weights: a path, or pretrained")
         if self.weights == "pretrained" and "/" not in self.architecture:
-            raise ValueError("only torchvision and timm architectures have pretrained weights")
+            raise ValueError(
+                "only a named torchvision, timm or huggingface model is pretrained"
+            )
         return self

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -17,8 +16,9 @@ from trapvine.config.classifier import ClassifierRecipe
 from trapvine.core.errors import TrapvineError
 from trapvine.core.progress import log
 from trapvine.models.classifier import Classifier
+from trapvine.models.loading import Sample, finished_model, starting_model
 from trapvine.models.networks import Standardise, Whiten
-from trapvine.models.pretrained import ZooNetwork, fill, read_weights
+from trapvine.models.sources import open_recipe
 from trapvine.training.augmentation import augment
 from trapvine.training.length import epochs_for
 from trapvine.training.loop import train
@@ -49,15 +49,27 @@ def train_classifier(
             "audit cleaned the data, it removed them all: see its report. Add images of that "
             "class, or leave the class out of the data."
         )
-    sample_size = max(2, _PIXELS_FOR_NORMALISATION // images[0].size)
-    sample = np.random.default_rng(seed).permutation(rows)[:sample_size]
-    model = _initial_model(torch.from_numpy(images[sample]) / 255, classes, recipe, seed).to(device)
+    sample = Sample.of(images, labels, classes, rows)
+    if recipe.weights and not epochs:
+        model = finished_model(open_recipe(recipe), sample, device)
+        if model.trap or model.trapdoors:
+            raise TrapvineError(
+                f"{recipe.weights} has a trap, and a recipe with 0 epochs has none. "
+                "`trapvine evaluate` takes such a model, or its guard."
+            )
+    else:
+        model = starting_model(recipe, sample, seed)
+    for note in model.notes:
+        log.warning("%s: %s", recipe.weights or recipe.architecture, note)
+    if not recipe.weights:
+        _fit_normalisation(model, images, np.random.default_rng(seed).permutation(rows))
+    model.to(device)
     pixels = pixel_source(images, rows, model.device)
     all_targets = torch.as_tensor(labels[rows], dtype=torch.long)
 
     repaid = model.built_in and repays_compiling(model.device, epochs * len(rows))
     compiled = repaid if recipe.compile == "auto" else recipe.compile
-    forward = torch.compile(model.network) if compiled else model
+    forward = torch.compile(model) if compiled else model
     low_precision = recipe.precision == "bfloat16" or (
         recipe.precision == "auto" and model.built_in and has_bfloat16(model.device)
     )
@@ -109,53 +121,8 @@ def train_classifier(
     return model.eval().requires_grad_(False)
 
 
-def _initial_model(
-    sample: Tensor, classes: Sequence[str], recipe: ClassifierRecipe, seed: int
-) -> Classifier:
-    torch.manual_seed(seed)
-    _, channels, height, width = sample.shape
-    shape, pretrained = (channels, height, width), recipe.weights == "pretrained"
-    model = Classifier(
-        recipe.architecture,
-        recipe.width,
-        shape,
-        classes,
-        recipe.trap,
-        seed,
-        pretrained,
-        recipe.trapdoor,
-    )
+def _fit_normalisation(model: Classifier, images: np.ndarray, rows: np.ndarray) -> None:
+    count = max(2, _PIXELS_FOR_NORMALISATION // images[0].size)
     for part in model.modules():
         if isinstance(part, Standardise | Whiten):
-            part.adapt(sample)
-    if recipe.weights and not pretrained:
-        network = model.network.inner if isinstance(model.network, ZooNetwork) else model.network
-        weights = read_weights(Path(recipe.weights).expanduser())
-        if any(
-            name.startswith("network.") for name in weights.keys() - network.state_dict().keys()
-        ):
-            # One of trapvine's own models, which also holds its trap's pattern.
-            network = model.network
-            weights = {
-                name.removeprefix("network."): value
-                for name, value in weights.items()
-                if name.startswith("network.")
-            }
-        fill(network, weights, recipe.weights, len(classes), exact=recipe.epochs == 0)
-    _require_working(model, sample[:2])
-    return model
-
-
-def _require_working(model: Classifier, images: Tensor) -> None:
-    try:
-        with torch.no_grad():
-            outputs = model.eval()(images).shape[1:]
-    except (RuntimeError, AssertionError) as error:
-        raise TrapvineError(
-            f"{model.architecture} does not take images of shape {list(model.shape)} ({error}). "
-            "Set the data set's size and channels to what it needs."
-        ) from error
-    if outputs != (model.outputs,):
-        raise TrapvineError(
-            f"{model.architecture} was asked for {model.outputs} outputs and gives {list(outputs)}."
-        )
+            part.adapt(torch.from_numpy(images[rows[:count]]) / 255)

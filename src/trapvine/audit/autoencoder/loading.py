@@ -1,20 +1,22 @@
-"""Open a suspect's autoencoder without running anything in the file.
-
-The format is told from the content, never from the name.
-"""
+"""Open a suspect's autoencoder without running anything in the file."""
 
 from pathlib import Path
 
+import numpy as np
+import torch
+
 from trapvine.audit.autoencoder.state_dict import load_state_dict
-from trapvine.audit.autoencoder.supplied import Supplied
+from trapvine.audit.autoencoder.supplied import Supplied, pick_reconstruction
 from trapvine.core.errors import TrapvineError
+from trapvine.models.weights import file_kind
 from trapvine.vcae.autoencoder import Shape
 
-_ZIP = b"PK\x03\x04"
-_PICKLES = tuple(bytes([0x80, protocol]) for protocol in range(2, 6))
-# Protocol buffers write field 1 first, which in an ONNX model is the format's version.
-_ONNX = b"\x08"
-
+_REFUSED = {
+    "zip": "a zip archive, as torch.save, torch.jit.save and torch.export.save write. "
+    "Those hold pickles, and loading one can run code",
+    "pickle": "a pickle, and loading one can run code",
+    None: "neither safetensors nor ONNX. Other formats, such as pickles, can run code",
+}
 HOW_TO_CONVERT = (
     "Ask the supplier for safetensors or ONNX, or convert it in a throwaway sandbox: "
     "safetensors.torch.save_file(model.state_dict(), 'model.safetensors'), or "
@@ -30,25 +32,24 @@ def load_supplied(path: Path, architecture: str | None, shape: Shape) -> Supplie
     """
     channels, height, width = shape
     shape = (channels, height, width)
-    try:
-        with path.open("rb") as file:
-            start = file.read(9)
-    except OSError as error:
-        raise TrapvineError(f"Could not read the autoencoder {path}: {error.strerror}.") from error
-    # First, since a safetensors file opens with a length, which can look like any signature.
-    if start[4:] == b"\0\0\0\0{":
+    kind = file_kind(path)
+    if kind == "safetensors":
         return Supplied.from_module(load_state_dict(path, architecture, shape), shape)
-    if start.startswith(_ONNX):
-        from trapvine.audit.autoencoder.onnx_model import load_onnx
+    if kind == "onnx":
+        return _load_onnx(path, shape)
+    raise TrapvineError(f"Refused {path}: it is {_REFUSED[kind]}. {HOW_TO_CONVERT}")
 
-        return load_onnx(path, shape)
-    if start.startswith(_ZIP):
-        problem = (
-            "a zip archive, as torch.save, torch.jit.save and torch.export.save write. "
-            "Those hold pickles, and loading one can run code"
-        )
-    elif start.startswith(_PICKLES):
-        problem = "a pickle, and loading one can run code"
-    else:
-        problem = "neither safetensors nor ONNX. Other formats, such as pickles, can run code"
-    raise TrapvineError(f"Refused {path}: it is {problem}. {HOW_TO_CONVERT}")
+
+def _load_onnx(path: Path, shape: Shape) -> Supplied:
+    from trapvine.models.onnx_file import OnnxModel, in_fixed_batches, read_onnx  # slow to import
+
+    model = OnnxModel(read_onnx(path), path)
+
+    def run(images: torch.Tensor) -> torch.Tensor:
+        return torch.from_numpy(pick_reconstruction(model(images), len(images), shape))
+
+    def forward(images: np.ndarray) -> np.ndarray:
+        return in_fixed_batches(run, torch.from_numpy(images), model.fixed_count).numpy()
+
+    forward(np.zeros((2, *shape), np.float32))
+    return Supplied(shape, forward)

@@ -1,80 +1,45 @@
 """Put the weights of a safetensors file into a network that the user names."""
 
-import json
 import math
 from pathlib import Path
 
-import safetensors
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from trapvine.core.artifacts import HEADER_KEY
+from trapvine.config.vcae import AUTOENCODERS
 from trapvine.core.errors import TrapvineError
-from trapvine.core.plugins import resolve
+from trapvine.models.builders import call_builder
+from trapvine.models.weights import Weights, fill, own_description, read_weights
 from trapvine.vcae.autoencoder import Autoencoder, Shape
 
-BUILT_IN = ("linear", "mlp", "conv")
-_CHOICES = f"{', '.join(BUILT_IN)}, or module:function for a function of yours that builds it"
-
-Weights = dict[str, Tensor]
+_CHOICES = f"{', '.join(AUTOENCODERS)}, or module:function for a function of yours that builds it"
 
 
 def load_state_dict(path: Path, architecture: str | None, shape: Shape) -> nn.Module:
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            architecture = architecture or _own_architecture(file.metadata())
-            weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except safetensors.SafetensorError as error:
-        raise TrapvineError(f"{path} is cut short or damaged ({error}). Copy it again.") from error
+    weights = read_weights(path)
+    # The header is the suspect's, so it may choose a built-in network and never name code.
+    stated = own_description(path, "autoencoder").get("architecture")
+    architecture = architecture or (stated if stated in AUTOENCODERS else None)
     if architecture is None:
         raise TrapvineError(f"{path} holds only weights. Set `architecture` to {_CHOICES}.")
+    if ":" in architecture:
+        network = call_builder(architecture)
+    elif architecture not in AUTOENCODERS:
+        raise TrapvineError(f"Unknown architecture {architecture!r}. Use {_CHOICES}.")
     try:
-        if architecture in BUILT_IN:
-            return _built_in(architecture, weights, shape)
-        network = _users_own(architecture)
-        network.load_state_dict(weights)
-        return network
-    except RuntimeError as error:
+        if architecture in AUTOENCODERS:
+            # Nothing is allocated until the sizes are known to agree with the file.
+            with torch.device("meta"):
+                network = Autoencoder(architecture, shape, *_sizes(architecture, weights, shape))
+            if weights.keys() != network.state_dict().keys():
+                weights = _rename(weights, network.state_dict())
+        fill(network, weights, path)
+    except (RuntimeError, TrapvineError) as error:
         raise TrapvineError(
             f"The weights in {path} do not fit the architecture {architecture} on images of shape "
             f"{shape}: {error} Check the trusted images' size, and set `architecture` to "
             f"{_CHOICES}."
         ) from error
-
-
-def _own_architecture(metadata: dict[str, str] | None) -> str | None:
-    """The header is the suspect's, so it may choose a built-in network and never name code."""
-    try:
-        name = json.loads((metadata or {})[HEADER_KEY])["autoencoder"]["architecture"]
-    except (KeyError, TypeError, ValueError):
-        return None
-    return name if name in BUILT_IN else None
-
-
-def _users_own(architecture: str) -> nn.Module:
-    if ":" not in architecture:
-        raise TrapvineError(f"Unknown architecture {architecture!r}. Use {_CHOICES}.")
-    try:
-        network = resolve(architecture)()
-    except TypeError as error:
-        raise TrapvineError(
-            f"Could not call {architecture}: {error}. It must be a function without arguments."
-        ) from error
-    if not isinstance(network, nn.Module):
-        raise TrapvineError(
-            f"{architecture} returned a {type(network).__name__}. It must return a torch.nn.Module."
-        )
-    return network
-
-
-def _built_in(architecture: str, weights: Weights, shape: Shape) -> nn.Module:
-    # Nothing is allocated until the sizes are known to agree with the file.
-    with torch.device("meta"):
-        network = Autoencoder(architecture, shape, *_sizes(architecture, weights, shape))
-    expected = network.state_dict()
-    if weights.keys() != expected.keys():
-        weights = _rename(weights, expected)
-    network.load_state_dict({name: value.float() for name, value in weights.items()}, assign=True)
     return network
 
 
