@@ -17,7 +17,7 @@ from trapvine.data.dataset import Dataset
 from trapvine.data.images import read_image
 from trapvine.models import loading
 from trapvine.models.classifier import Classifier
-from trapvine.models.sources import largest_input, open_model
+from trapvine.models.sources import open_model
 from trapvine.training.classifier import train_classifier
 
 
@@ -146,7 +146,6 @@ def test_a_hugging_face_folder(tmp_path, kind):
 def test_a_hugging_face_model_starts_training_at_its_own_size_with_its_classes_kept(tmp_path):
     network, _ = hugging_face_folder(tmp_path)
     recipe = ClassifierRecipe(weights=str(tmp_path), epochs=1, learning_rate=1e-9, trap={})
-    assert largest_input([recipe]).size == (32, 32)
     images = np.random.default_rng(0).integers(0, 256, (6, 3, 16, 16), np.uint8)
     model = train_classifier(images, np.arange(6) % 3, ["bird", "cat", "dog"], recipe, 0)
     batch = torch.rand(2, 3, 16, 16)

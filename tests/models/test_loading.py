@@ -19,7 +19,7 @@ from trapvine.config.classifier import ClassifierRecipe
 from trapvine.models.class_order import match_classes, require_better_than_chance
 from trapvine.models.classifier import Classifier
 from trapvine.models.layers import Layers
-from trapvine.models.loading import load_classifier
+from trapvine.models.loading import load_classifier, prepared_for
 from trapvine.models.sources import open_model
 from trapvine.training.classifier import train_classifier
 
@@ -68,6 +68,8 @@ class TwoNames(Plain):
         self.output = self.last
 class Keywords(Plain):
     def __init__(self, channels=1, num_classes=3): super().__init__(num_classes)
+class At28(Plain):
+    def forward(self, x): return self.logits(nn.functional.avg_pool2d(x, 2))
 class Fixed(Plain):
     def __init__(self): super().__init__(10)
 """
@@ -250,6 +252,21 @@ def test_the_input_form_is_found(digits, nets, images, tmp_path, prepare, said):
     model = loaded(saved(network, tmp_path), digits, "supplied_nets:Plain")
     assert_same(model, lambda batch: network(prepare(batch)), images)
     assert f"it gets {said}." in model.notes[0]
+
+
+def test_large_images_are_prepared_at_the_size_that_the_network_takes(digits, plain, tmp_path):
+    rows, asked = np.arange(0, len(digits.labels), 40), []
+
+    def prepare(wanted):
+        asked.append(wanted.size)
+        images = nn.functional.interpolate(torch.from_numpy(digits.images[rows]), wanted.size)
+        table = digits.rows.iloc[rows].reset_index()
+        return dataclasses.replace(digits, images=images.numpy(), rows=table)
+
+    weights = str(saved(plain, tmp_path))
+    recipe = ClassifierRecipe(architecture="supplied_nets:At28", weights=weights, epochs=0)
+    assert prepared_for([recipe], prepare).shape == (1, 28, 28)
+    assert asked == [(224, 224), (28, 28)]
 
 
 def test_another_class_order_stops_the_run_and_is_spelt_out(digits, nets, tmp_path):

@@ -1,6 +1,6 @@
 """Fit a supplied model to the data: its input form, its kind of output and its classes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from trapvine.compute.batches import map_batches
 from trapvine.config.classifier import ClassifierRecipe
+from trapvine.config.data import ModelInput
 from trapvine.core.errors import TrapvineError
 from trapvine.models.adapter import Adapter, Conventions, InputForm, observe
 from trapvine.models.builders import Request, build
@@ -41,9 +42,14 @@ class Sample:
 
     @classmethod
     def of(
-        cls, images: np.ndarray, labels: np.ndarray, classes: Sequence[str], rows: np.ndarray
+        cls,
+        images: np.ndarray,
+        labels: np.ndarray,
+        classes: Sequence[str],
+        rows: np.ndarray,
+        count: int = ROUNDS[-1],
     ) -> "Sample":
-        rows = np.random.default_rng(0).permutation(rows)[: ROUNDS[-1]]
+        rows = np.random.default_rng(0).permutation(rows)[:count]
         return cls(torch.from_numpy(images[rows]), torch.from_numpy(labels[rows]).long(), classes)
 
     @property
@@ -57,12 +63,37 @@ class Sample:
 
 
 def load_classifier(
-    source: Source, data: "Dataset", device: torch.device | str = "cpu"
+    source: Source, data: "Dataset", device: torch.device | str = "cpu", count: int = ROUNDS[-1]
 ) -> Classifier:
-    """The model as it is, frozen. Its `classes` start with the data's, and `notes` say how."""
+    """The model as it is, frozen. Its `classes` start with the data's, and `notes` say how.
+
+    What it does not state is chosen on `count` images, from outside the test split if possible.
+    """
     rows = np.setdiff1d(np.arange(len(data.labels)), test := data.split("test"))
     rows = rows if len(rows) >= ROUNDS[0] else np.concatenate([rows, test])
-    return finished_model(source, Sample.of(data.images, data.labels, data.classes, rows), device)
+    sample = Sample.of(data.images, data.labels, data.classes, rows, count)
+    return finished_model(source, sample, device)
+
+
+def prepared_for(
+    models: Sequence[Source | ClassifierRecipe], prepare: Callable[[ModelInput | None], "Dataset"]
+) -> "Dataset":
+    """Have large images prepared at the largest size that one of these finished models takes."""
+    sources = [each if isinstance(each, Source) else open_recipe(each) for each in models]
+
+    def largest(inputs: Iterable[ModelInput | None]) -> ModelInput | None:
+        return max(filter(None, inputs), key=lambda each: each.size, default=None)
+
+    def found(source: Source) -> ModelInput | None:
+        adapter = not source.size_stated and load_classifier(source, data, count=ROUNDS[1]).adapter
+        return adapter.conventions.form.resize or first if adapter else source.model_input
+
+    data = prepare(first := largest(source.model_input for source in sources))
+    if not first or data.shape[1:] != first.size:
+        return data  # the images are small, or the user has chosen their size
+    # Attacks are weaker through a reduction inside the model, so a smaller size is prepared anew.
+    second = largest(map(found, sources))
+    return prepare(second) if second and second.size < first.size else data
 
 
 def finished_model(source: Source, sample: Sample, device: torch.device | str) -> Classifier:
@@ -249,7 +280,8 @@ def _searched(
         notes.append(f"About as good: {'; '.join(rival.name for rival in rivals)}.")
     if form.resize and form.resize.size != sample.shape[1:]:
         notes.append(
-            "Images of {} x {} are resized to {} x {} inside it. If the originals are larger, set "
-            "the data's size.".format(*sample.shape[1:], *form.resize.size)
+            "Images of {} x {} are resized to {} x {} inside it.".format(
+                *sample.shape[1:], *form.resize.size
+            )
         )
     return known.model_copy(update={"form": form}), notes + _remarks(known)

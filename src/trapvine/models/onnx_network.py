@@ -18,6 +18,9 @@ from trapvine.models.onnx_file import OnnxModel, arranged, in_fixed_batches, par
 # The largest difference from ONNX Runtime, as a share of its largest output.
 _TOLERANCE = {"f2": 3e-2, "f4": 1e-3, "f8": 1e-3}
 
+# They are about its own use of torch, and would come with every job.
+warnings.filterwarnings("ignore", module="onnx2pytorch")
+
 
 class OnnxNetwork(nn.Module):
     """`graph` is stored with the weights, since no name rebuilds it."""
@@ -32,8 +35,7 @@ class OnnxNetwork(nn.Module):
         runtime = OnnxModel(content, "The ONNX model")
         self.sides, self.fixed_count = runtime.sides, runtime.fixed_count
         self.dtype = torch.from_numpy(np.empty(0, runtime.dtype)).dtype
-        with warnings.catch_warnings(action="ignore"):
-            self.converted = ConvertModel(onnx.load_model_from_string(content)).eval()
+        self.converted = ConvertModel(onnx.load_model_from_string(content)).eval()
         # These repeat the graph's constants.
         self.converted._non_persistent_buffers_set.update(self.converted._buffers)
         if outputs:

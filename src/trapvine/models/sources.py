@@ -47,8 +47,8 @@ class Source:
 
     @property
     def model_input(self) -> ModelInput | None:
-        """The size to prepare large images at, if the model names one."""
-        return self.form.resize
+        """The size to prepare large images at. Where that is unknown, it is the usual largest."""
+        return self.form.resize or (None if self.size_stated else ModelInput((224, 224)))
 
     def network(self, channels: int, outputs: int) -> nn.Module:
         """The network as it was trained. `outputs` is a guess, for a file that does not say."""
@@ -97,12 +97,6 @@ def open_recipe(recipe: ClassifierRecipe) -> Source:
     if recipe.weights == "pretrained":
         return _open_published(recipe.architecture)
     return _open_path(Path(recipe.weights).expanduser(), recipe.architecture, recipe.width)
-
-
-def largest_input(recipes: Sequence[ClassifierRecipe]) -> ModelInput | None:
-    """The size to prepare a study's large images at, for its finished models."""
-    known = [wanted for recipe in recipes if (wanted := open_recipe(recipe).model_input)]
-    return max(known, key=lambda wanted: wanted.size, default=None)
 
 
 def _open_path(path: Path, architecture: str | None, width: int = Source.width) -> Source:
