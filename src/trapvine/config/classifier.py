@@ -1,6 +1,7 @@
 """Settings of one classifier: its network, its training and its trap ring."""
 
-from typing import Annotated, Literal, Self
+from os.path import expanduser, isdir  # unlike pathlib, it leaves an unknown `~user` as it is
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -107,6 +108,17 @@ class ClassifierRecipe(Training):
         if self.adversarial and not self.trapdoor:
             return "hardened" if self.trap else "adversarial"
         return "trap" if self.trap else "trapdoor" if self.trapdoor else "plain"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _weights_imply_the_architecture(cls, settings: Any) -> Any:
+        """Costs and defaults depend on it. The loader itself goes by the file's content."""
+        weights = settings.get("weights") if isinstance(settings, dict) else None
+        if isinstance(weights, str) and weights.lower().endswith(".onnx"):
+            return {"architecture": "onnx"} | settings
+        if isinstance(weights, str) and weights != "pretrained" and isdir(expanduser(weights)):  # noqa: PTH111, PTH112
+            return {"architecture": "huggingface"} | settings
+        return settings
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:

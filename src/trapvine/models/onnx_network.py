@@ -20,6 +20,7 @@ _TOLERANCE = {"f2": 3e-2, "f4": 1e-3, "f8": 1e-3}
 
 # They are about its own use of torch, and would come with every job.
 warnings.filterwarnings("ignore", module="onnx2pytorch")
+warnings.filterwarnings("ignore", "Using a non-tuple sequence|Truncating the start/stop/step")
 
 
 class OnnxNetwork(nn.Module):
