@@ -20,7 +20,7 @@ def compare() -> Comparison:
     snakemake = ["-m", "snakemake", "--snakefile", str(HOME / "Snakefile"), "--cores", "2", "-p"]
     with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
         seconds, printed = _python(snakemake, first)
-        jobs = re.findall(r"(?m)^(?:Shell command: )?\S+ -P (.*)$", printed)
+        jobs = re.findall(r"(?m)^(?:Shell command: )?\S+ -P \S+ (.*)$", printed)
         peer_seconds, _ = _python([__file__], second, "\n".join(jobs))
         same = all(
             pd.read_parquet(path).equals(pd.read_parquet(second / path.relative_to(first)))

@@ -2,9 +2,10 @@
 
 import time
 
-from trapvine.workflow import display, failures, preemption
+from trapvine.workflow import display, failures, fork_server, preemption
 
 STARTED = time.time()
+JOBS_THAT_REPAY_PRELOADING = 5
 
 
 def say_last(text, stream=sys.stdout):
@@ -20,12 +21,11 @@ onstart:
         workflow.persistence.cleanup_backup(Path(folder))
     if workflow.executor_plugin.name == "slurm":
         preemption.retry_cancelled_preemptions()
-    display.expect(
-        {
-            each.jobid: (each.name, launcher.estimator(each))
-            for each in workflow.dag.needrun_jobs()
-        }
-    )
+    jobs = list(workflow.dag.needrun_jobs())
+    if workflow.executor_plugin.name == "local" and not launcher.in_conda:
+        if len(jobs) >= JOBS_THAT_REPAY_PRELOADING:
+            fork_server.start()
+    display.expect({each.jobid: (each.name, launcher.estimator(each)) for each in jobs})
 
 
 onsuccess:

@@ -27,6 +27,8 @@ STUDY = {
 HOLLOW_JOBS = """
 import os, pathlib, sys
 
+if "--serve" in sys.orig_argv:
+    os._exit(0)
 if "--spec" in sys.orig_argv:
     for word in sys.orig_argv[sys.orig_argv.index("--output") : sys.orig_argv.index("--spec")]:
         if word.startswith("results/"):

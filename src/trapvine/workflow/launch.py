@@ -14,6 +14,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from trapvine.config.study import Compute
+from trapvine.workflow import fork_server
 from trapvine.workflow.code_hash import code_hash
 from trapvine.workflow.resources import NUMPY_MB, Estimate
 
@@ -61,8 +62,7 @@ class Launcher:
 
         # Snakemake does not track a parameter that reads `input`, `output` or `resources`.
         def command(wildcards: Wildcards, input: Any, output: Any, resources: Any) -> str:
-            # Without -P, the script `attack.py` would hide a user's module of that name.
-            words = [*self._python, "-P", str(path), "--device", self._device(resources)]
+            words = [*self._python, str(path), "--device", self._device(resources)]
             words += ["--checkpoint-seconds", str(self.compute.checkpoint_seconds)]
             if self.remote and "SLURM_JOB_ID" in os.environ:
                 words.append("--on-slurm")
@@ -102,7 +102,7 @@ class Launcher:
     @staticmethod
     def estimator(job: Any) -> Callable[[], float]:
         """A job's seconds. Its `resources` would fix them before the data's size is known."""
-        work = job.rule.resources[_WORK] if _WORK in job.rule.resources else None
+        work = dict(job.rule.resources.items()).get(_WORK)
         return lambda: _START_UP_SECONDS + (work.evaluate(job.wildcards).value if work else 0)
 
     def _limit(self, name: str) -> int | None:
@@ -118,11 +118,12 @@ class Launcher:
 
     @functools.cached_property
     def _python(self) -> list[str]:
+        # Without -P, the script `attack.py` would hide a user's module of that name.
         if not self.in_conda:
-            return [sys.executable]
+            return [sys.executable, "-P", *([] if self.remote else [fork_server.__file__])]
         if not self.remote:
             _lend_trapvine()
-        return ["env", f"PYTHONPATH={_LENT}", "python"]
+        return ["env", f"PYTHONPATH={_LENT}", "python", "-P"]
 
 
 def _lend_trapvine() -> None:
