@@ -108,15 +108,23 @@ def test_a_test_split_that_repeats_training_is_carved_anew(root, load, originals
     assert data.split("test").max() < 200
 
 
-@pytest.mark.parametrize(("name", "whole"), [("clip{0}_{1}", 1), ("{2}", 0.8)])
+def test_independent_images_form_no_scenes(digits):
+    assert np.bincount(digits.groups).max() <= 2
+
+
+@pytest.mark.parametrize(("name", "whole"), [("clip{0}_{1}", 1), ("{2}", 0.8), ("{3}", 0.8)])
 def test_frames_of_one_scene_stay_together(root, noise, load, name, whole):
     scenes = np.repeat(np.arange(60), 8)
-    frames = noise(60, 8, 8)[scenes] // 2 + noise(480, 8, 8) // 3
+    frames = noise(60, 8, 8, 3)[scenes] // 2 + noise(480, 8, 8, 3) // 4
     for number, (scene, frame) in enumerate(zip(scenes, frames, strict=True)):
         (folder := root / str(scene // 30)).mkdir(exist_ok=True)
-        Image.fromarray(frame).save(folder / f"{name.format(scene, number % 8, number)}.png")
+        Image.fromarray(frame).save(
+            folder / f"{name.format(scene, number % 8, number, number * 77 % 480)}.png"
+        )
     data = load()
     lookup = {frame.tobytes(): scene for frame, scene in zip(frames, scenes, strict=True)}
-    splits = data.rows["split"].groupby([lookup[image.tobytes()] for image in data.images])
+    splits = data.rows["split"].groupby(
+        [lookup[image.transpose(1, 2, 0).tobytes()] for image in data.images]
+    )
     assert (splits.nunique() == 1).mean() >= whole
-    assert len(data.split("test")) == pytest.approx(96, abs=12)
+    assert len(data.split("test")) == pytest.approx(96, abs=np.bincount(data.groups).max() / 2)

@@ -18,6 +18,7 @@ from trapvine.data.copies import SIGNATURE, signatures
 from trapvine.data.dataset import write_images
 from trapvine.data.delivered import Delivered, Named
 from trapvine.data.images import Decoding, Shape, convert, decode, needs_decoding
+from trapvine.data.scenes import THUMBNAIL_VALUES, thumbnails
 
 LARGEST_KEPT_SIDE = 128
 DEFAULT_SIDE = 64
@@ -50,6 +51,7 @@ class Converter:
         self.delivered, self.positions, self.source = delivered, positions, source
         self.model_input = None if source.size else model_input
         self.signatures = np.empty(len(positions), SIGNATURE)
+        self.thumbnails = np.empty((len(positions), THUMBNAIL_VALUES), np.float16)
         first = decode(*next(delivered.pictures(positions[:1])))
         self._size: tuple[int, int] = first.shape[:2]
         self._resized = max(self._size) > LARGEST_KEPT_SIDE
@@ -120,6 +122,7 @@ class Converter:
                 darkest = np.minimum(darkest, batch.min(axis=0))
                 lightest = np.maximum(lightest, batch.max(axis=0))
                 self.signatures[done : done + len(batch)] = signatures(batch)
+                self.thumbnails[done : done + len(batch)] = thumbnails(batch)
                 done += len(batch)
                 yield batch
         if (lightest - darkest).max() <= _ALIKE_WITHIN_LEVELS:

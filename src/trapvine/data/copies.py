@@ -11,6 +11,8 @@ import hashlib
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 _FREQUENCIES = 9
 _RADII = np.hypot(*np.indices((_FREQUENCIES, _FREQUENCIES), np.float32)).ravel()
@@ -52,9 +54,9 @@ def signatures(images: np.ndarray) -> np.ndarray:
 def group_copies(signatures: np.ndarray) -> np.ndarray:
     """As `find_copies`, from the images' signatures."""
     _, firsts, exact = np.unique(signatures["hash"], return_index=True, return_inverse=True)
-    order = np.sort(firsts[signatures["descriptor"].any(axis=1)[firsts]])
-    first, second, distance = _near_pairs(signatures["descriptor"][order])
-    first, second = exact[order[first]], exact[order[second]]
+    patterned = np.sort(firsts[signatures["descriptor"].any(axis=1)[firsts]])
+    first, second, distance = _near_pairs(signatures["descriptor"], patterned)
+    first, second = exact[first], exact[second]
     while True:
         groups = connect(len(firsts), first, second)
         # Copies of one image are few. A larger group is a chain, and loses its weakest links.
@@ -67,9 +69,6 @@ def group_copies(signatures: np.ndarray) -> np.ndarray:
 
 def connect(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Number the connected components of `count` nodes, where `first[i]` joins `second[i]`."""
-    from scipy.sparse import coo_array  # slow to import for a job that only lists images
-    from scipy.sparse.csgraph import connected_components
-
     graph = coo_array((np.ones(len(first), bool), (first, second)), (count, count))
     return connected_components(graph, directed=False)[1].astype(np.int64)
 
@@ -79,8 +78,8 @@ def _descriptors(images: np.ndarray) -> np.ndarray:
     count, channels, height, width = images.shape
     pixels = images.reshape(count, channels, -1).astype(np.float32)
     grey = _LUMA @ pixels if channels == 3 else pixels[:, 0]
-    across = (grey.reshape(-1, width) @ _cosines(width).T).reshape(count, height, -1)
-    spectrum = (_cosines(height) @ across).reshape(count, -1)[:, _KEPT]
+    across = (grey.reshape(-1, width) @ cosine_basis(width).T).reshape(count, height, -1)
+    spectrum = (cosine_basis(height) @ across).reshape(count, -1)[:, _KEPT]
     patterned = np.linalg.norm(spectrum, axis=1) > _FAINTEST_PATTERN
     patterned &= min(height, width) >= _SMALLEST_SIDE
     # Low frequencies dominate every photo, so higher ones get more weight.
@@ -91,7 +90,8 @@ def _descriptors(images: np.ndarray) -> np.ndarray:
 
 
 @functools.lru_cache(1024)
-def _cosines(size: int) -> np.ndarray:
+def cosine_basis(size: int) -> np.ndarray:
+    """One row for each low frequency, scaled so that the size does not change a coefficient."""
     basis = np.cos(np.pi / size * np.outer(np.arange(_FREQUENCIES), np.arange(size) + 0.5)) / size
     basis[0] /= np.sqrt(2)
     basis[size:] = 0  # a small image has no higher frequencies
@@ -112,13 +112,13 @@ def _equally_sharp(spectrum: np.ndarray) -> np.ndarray:
     return spectrum * np.exp(gain * squared)
 
 
-def _near_pairs(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _near_pairs(points: np.ndarray, among: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The pairs that lie within each other's reach, and their distances."""
     reach = np.full(len(points), _FARTHEST_COPY, np.float32)
     found = [(np.empty(0, int), np.empty(0, int), np.empty(0, np.float32))]
     generator = np.random.default_rng(0)
-    for _ in range(_TREES if len(points) > _LEAF_SIZE else int(len(points) > 2)):
-        for leaf in _leaves(points, np.arange(len(points)), generator):
+    for _ in range(_TREES if len(among) > _LEAF_SIZE else int(len(among) > 2)):
+        for leaf in _leaves(points, among, generator):
             members = points[leaf].astype(np.float32)
             lengths = np.einsum("ij,ij->i", members, members)
             members /= np.sqrt(lengths)[:, None]

@@ -13,7 +13,8 @@ from trapvine.core.errors import TrapvineError
 from trapvine.data.converter import Converter
 from trapvine.data.dataset import EXCLUDED, SPLITS, write_description
 from trapvine.data.delivered import Delivered
-from trapvine.data.splits import apply_limit, assign_splits, join_groups
+from trapvine.data.groups import join_groups
+from trapvine.data.splits import apply_limit, assign_splits
 
 log = logging.getLogger("trapvine")
 
@@ -49,7 +50,9 @@ def prepare(
         if delivered.prepared and delivered.prepared.copies:  # its groups hold them already
             copy_count = delivered.prepared.copies["images"]
         else:
-            rows["group"], copy_count = join_groups(rows, converter.signatures)
+            rows["group"], copy_count = join_groups(
+                rows, converter.signatures, converter.thumbnails
+            )
         _refuse_one_picture(rows, converter.signatures, delivered.home)
         rows.insert(1, "split", assign_splits(rows, source, seed))
         shape, decoding = converter.format

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 # The last number in a file's name, and what follows it.
-_FRAME_NUMBER = r"(?s)^(.*?)(\d*)[^\d/]*$"
+_FRAME_NUMBER = r"\d+[^\d/]*$"
 _FEWEST_PAIRS = 100
 # How often an image must be closer to the next than to a random one of its class. Chance is 0.5.
 _CLOSER_TO_THE_NEXT = 0.7
@@ -18,11 +18,10 @@ def consecutive_frames(
 
     A run is in one class. Its file names differ only in their last number, or it has no names.
     """
-    parsed = rows["name"].str.extract(_FRAME_NUMBER)
-    # A name without a number is a run by itself.
-    stems = pd.factorize(parsed[0].where(parsed[1] != "", rows["name"]))[0]
-    labels = rows["label"].to_numpy()
-    order = np.lexsort((pd.to_numeric(parsed[1].str[-15:]).fillna(0), stems, labels))
+    names, labels = rows["name"], rows["label"].to_numpy()
+    stems = pd.factorize(names.str.replace(_FRAME_NUMBER, "", regex=True))[0]
+    # By length first, so that frame 9 comes before frame 10.
+    order = np.lexsort((pd.factorize(names, sort=True)[0], names.str.len(), stems, labels))
     labels, stems = labels[order], stems[order]
     links = np.flatnonzero((np.diff(labels) == 0) & (np.diff(stems) == 0))
 

@@ -1,20 +1,14 @@
 """Choose which images to use, and carve the splits that the source lacks."""
 
-import logging
-
 import numpy as np
 import pandas as pd
 
 from trapvine.config.data import CALIBRATION_SHARE, DataSource
 from trapvine.core.errors import TrapvineError
 from trapvine.core.seeds import derive_seed
-from trapvine.data.copies import connect, group_copies
 from trapvine.data.dataset import EXCLUDED
-from trapvine.data.sequences import consecutive_frames
 
 MAX_DEFAULT_CALIBRATION = 5_000
-
-log = logging.getLogger("trapvine")
 
 
 def apply_limit(rows: pd.DataFrame, limit: int | None, seed: int) -> pd.DataFrame:
@@ -28,25 +22,6 @@ def apply_limit(rows: pd.DataFrame, limit: int | None, seed: int) -> pd.DataFram
         surplus = _draw(singles, len(members) - limit, derive_seed(seed, "limit", split))
         rows = rows.drop(surplus)
     return rows
-
-
-def join_groups(rows: pd.DataFrame, signatures: np.ndarray) -> tuple[np.ndarray, int]:
-    """The groups that stay in one split, and how many images are copies of an earlier one.
-
-    They join the declared groups, copies and, if no group is declared, consecutive frames.
-    """
-    declared, copies = pd.factorize(rows["group"])[0], group_copies(signatures)
-    # Each image is linked to the first of its group, and to the first of its copies.
-    links = [(np.arange(len(rows)), _first_members(groups)) for groups in (declared, copies)]
-    if declared.max() + 1 == len(rows):
-        training = int((rows["source_split"] == "train").sum())  # they come first
-        links.append(consecutive_frames(rows.iloc[:training], signatures["descriptor"]))
-        if frames := len(links[-1][0]):
-            log.info(
-                "%s images look like the next frame of a scene, and stay with it.", f"{frames:,}"
-            )
-    groups = connect(len(rows), *map(np.concatenate, zip(*links, strict=True)))
-    return groups, len(rows) - len(np.unique(copies))
 
 
 def assign_splits(rows: pd.DataFrame, source: DataSource, seed: int) -> pd.Series:
@@ -75,11 +50,6 @@ def assign_splits(rows: pd.DataFrame, source: DataSource, seed: int) -> pd.Serie
             drawn = _draw(rows[splits == "train"], count - left, derive_seed(seed, "split", split))
             splits[drawn] = split
     return splits
-
-
-def _first_members(groups: np.ndarray) -> np.ndarray:
-    _, firsts, members = np.unique(groups, return_index=True, return_inverse=True)
-    return firsts[members]
 
 
 def _draw(rows: pd.DataFrame, count: int, seed: int) -> pd.Index:
