@@ -25,10 +25,8 @@ _TERMS = {
 
 def audit_section(table: Path, findings: Sequence[Path]) -> Section:
     audits = artifacts.read_table(table)
-    if "verdict" not in audits:
-        audits["verdict"] = np.where(audits["flagged"], "flagged", "clear")
     rows = audits.to_dict("records")
-    lists = {name: audits[name].map("; ".join) for name in ("affected", "notes") if name in audits}
+    lists = {name: audits[name].map("; ".join) for name in ("affected", "notes")}
     caption = "Each kind of evidence has a p-value of its own, which the verdict's combines."
     verdicts = Table("audit", "Verdicts", caption, list(map(_cells, rows)), audits.assign(**lists))
     parts: list[Table | Picture] = [verdicts]
@@ -72,7 +70,7 @@ def _answer(row: Row, folder: Path, trigger: Picture | None) -> Answer:
             f"removed; the rest are in {folder / 'cleaned'}."
         )
     facts = [" ".join(facts)] if facts else []
-    notes = list(row.get("notes", []))
+    notes = list(row["notes"])
     return Answer(f"{case}: {verdict}.", _TONES[row["verdict"]], facts + notes, picture=trigger)
 
 
