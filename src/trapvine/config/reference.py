@@ -43,7 +43,10 @@ def _section(settings: type[BaseModel], prefix: str) -> Iterator[str]:
 
 
 def _default(field: FieldInfo) -> str:
-    return "required" if field.is_required() else f"`{json.dumps(field.default)}`".replace('"', "")
+    if field.is_required():
+        return "required"
+    default = {} if isinstance(field.default, BaseModel) else field.default
+    return f"`{json.dumps(default)}`".replace('"', "")
 
 
 def _choices(annotation: Any) -> str:

@@ -10,8 +10,8 @@ from trapvine.workflow import job_log
 _SLURM_LOGS = Path(".snakemake/slurm_logs")
 _SHOWN_CAUSES = 5
 _UNKNOWN = (
-    "It left no cause in its log. Look above: it may have been refused, killed, or out of memory "
-    "or disk space."
+    "It left no cause in its log. It may have been refused, killed, or out of memory or disk "
+    "space: see above, or Snakemake's full log."
 )
 
 
