@@ -1,4 +1,4 @@
-"""Our logits are those of the model's own library, from the same pictures. Nothing is downloaded."""
+"""Our logits are those of the model's own library, on the same pictures. Nothing is downloaded."""
 
 import json
 import re
@@ -112,7 +112,7 @@ def test_timms_published_weights(tmp_path, monkeypatch, size):
     )
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
     photos = pictures(*size)
-    ours = our_logits("timm/test_efficientnet", photos, ["n01443537", "n01440764"], tmp_path)
+    ours = our_logits("timm/test_efficientnet", photos, ["n01443537 carp", "n01440764"], tmp_path)
     assert_close(ours, network(torch.stack([*map(transform, photos)]))[:, [1, 0, *range(2, 1000)]])
 
 

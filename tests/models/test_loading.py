@@ -298,6 +298,15 @@ def test_guessing_is_refused_and_a_modest_model_is_not(classes, count):
     assert refusals(0.6 if classes == 2 else 0.35) <= 1
 
 
+def test_chance_depends_on_the_models_classes_and_on_its_favourite():
+    labels, names = np.arange(100) % 2, [*map(str, range(1000))]
+    require_better_than_chance(
+        "It", np.where(np.arange(100) < 40, labels, np.arange(100)), labels, names, ""
+    )
+    with pytest.raises(TrapvineError, match="near chance"):
+        require_better_than_chance("It", 0 * labels, (np.arange(100) > 90).astype(int), names, "")
+
+
 def test_one_image_is_judged_too():
     require_better_than_chance("It", np.array([1]), np.array([1]), "ab", "")
     with pytest.raises(TrapvineError, match="near chance"):

@@ -4,6 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import permutations
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -37,7 +38,10 @@ def match_classes(
 
 
 def _by_name(names: Sequence[str], classes: Sequence[str]) -> list[int | None]:
-    """A name may list synonyms, with commas between them. An ambiguous one matches nothing."""
+    """A name may list synonyms, with commas between them. An ambiguous one matches nothing.
+
+    A class whose name holds a WordNet id, as in "n01443537 goldfish", goes by that.
+    """
 
     def plain(name: str) -> str:
         return re.sub(r"[\s_-]", "", name.casefold())
@@ -47,7 +51,10 @@ def _by_name(names: Sequence[str], classes: Sequence[str]) -> list[int | None]:
         whole[plain(name)].add(output)
         for synonym in name.split(","):
             synonyms[plain(synonym)].add(output)
-    matches = [whole[plain(name)] or synonyms[plain(name)] for name in classes]
+    keys = [wordnet[0] if (wordnet := re.search(r"n\d{8}", name)) else name for name in classes]
+    matches = [
+        whole[plain(name)] or synonyms[plain(key)] for name, key in zip(classes, keys, strict=True)
+    ]
     found = [min(outputs) if len(outputs) == 1 else None for outputs in matches]
     return [at if found.count(at) == 1 else None for at in found]
 
@@ -60,15 +67,11 @@ def require_better_than_chance(
     correct = predictions == labels
     stated = f"{name} classifies {correct.mean():.0%} of {len(labels)} images correctly"
     # The best order is found on one half of the images, and judged on the other.
-    gains = np.concatenate(
-        [
-            _best_order(predictions[half::2], labels[half::2], len(classes))[
-                predictions[1 - half :: 2]
-            ]
-            == labels[1 - half :: 2]
-            for half in (0, 1)
-        ]
-    ).astype(int) - np.concatenate([correct[1::2], correct[::2]])
+    reordered = predictions.copy()
+    for found_on, judged_on in permutations([slice(0, None, 2), slice(1, None, 2)]):
+        order = _best_order(predictions[found_on], labels[found_on], len(classes))
+        reordered[judged_on] = order[predictions[judged_on]]
+    gains = (reordered == labels).astype(int) - correct
     if gains.mean() > _CLEAR_GAIN and gains.sum() > _CLEAR_ERRORS * math.sqrt(abs(gains).sum()):
         order = _best_order(predictions, labels, len(classes))
         moved = [at for at in np.unique(predictions) if order[at] != at][:5]
@@ -77,11 +80,14 @@ def require_better_than_chance(
             f"{', '.join(f'its {classes[at]} is your {classes[order[at]]}' for at in moved)}. "
             f"{_FIX_THE_ORDER}"
         )
-    # The mean over classes, so that always naming the largest class is no better than chance.
+    # Means over classes, so that always naming the largest class is no better than chance.
     recall = np.mean([correct[labels == label].mean() for label in present])
-    chance = 1 / max(len(present), 2)
+    by_mistake = [
+        (predictions[labels != label] == label).mean() for label in present if len(present) > 1
+    ]
+    chance = max(1 / len(classes), sum(by_mistake) / len(present))
     error = math.sqrt(chance * (1 - chance) * (1 / counts).sum()) / len(present)
-    margin = max(min(_CLEAR_GAIN * (1 - chance), 2 * chance), _CLEAR_ERRORS * error)
+    margin = max(min(_CLEAR_GAIN * (1 - chance), 2 * chance + 0.02), _CLEAR_ERRORS * error)
     if recall < chance + min(margin, (1 - chance) / 2):
         raise TrapvineError(
             f"{stated}, which is near chance. The likeliest cause is another class order. "
