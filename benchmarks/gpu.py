@@ -1,19 +1,22 @@
 """Check that a GPU agrees with the CPU, and time a WideResNet there beside the peers.
 
-    python benchmarks/gpu.py results/cpu/data/cifar10
+    python benchmarks/gpu.py
 
-It needs no Snakemake. Exits with 1 if the devices disagree or a result is worse than the peer's.
+It reads what gpu_data.py has packed, and needs no Snakemake.
+Exits with 1 if the devices disagree or a result is worse than the peer's.
 """
 
 import argparse
 import copy
 import sys
+import tempfile
 from pathlib import Path
 
 import attacks
 import torch
 import training
-from timing import HEADER, shown
+from gpu_data import PACKED, open_packed
+from timing import HEADER, shown, time_limit
 
 from trapvine.compute.device import choose_device
 from trapvine.config.classifier import ClassifierRecipe
@@ -21,7 +24,7 @@ from trapvine.config.registry import DETECTORS
 from trapvine.config.study import USUAL_EPS, VISIBLE_OPACITY
 from trapvine.data.dataset import Dataset
 from trapvine.detectors.calibration import calibrate
-from trapvine.detectors.detector import make_detector
+from trapvine.detectors.detector import load_detector, make_detector
 from trapvine.models.classifier import Classifier
 
 _TARGET, _TOLERANCE = 3, 1e-3
@@ -29,12 +32,11 @@ _TARGET, _TOLERANCE = 3, 1e-3
 
 def agrees(model: Classifier, data: Dataset) -> bool:
     """TMM-O's scores and their gradients, on the model's device and on the CPU."""
-    there, here = (
-        make_detector("tmm-o", DETECTORS["tmm-o"], each)
-        for each in (model, copy.deepcopy(model).cpu())
-    )
+    there = make_detector("tmm-o", DETECTORS["tmm-o"], model)
     calibrate(there, data, 0.05, 0)
-    here.thresholds = there.thresholds
+    with tempfile.TemporaryDirectory() as scratch:
+        there.save(path := Path(scratch, "detector.safetensors"))
+        here = load_detector(path, copy.deepcopy(model).cpu())
     images = torch.from_numpy(data.floats(data.split("test")[:64])).requires_grad_()
     margins = [
         torch.stack([*each.margins(images.to(each.model.device))[1].values()]).cpu()
@@ -48,17 +50,20 @@ def agrees(model: Classifier, data: Dataset) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a prepared data set")
+    parser.add_argument("data", type=Path, nargs="?", default=PACKED[0], help="a prepared data set")
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"])
     parser.add_argument("--architecture", default="wrn-16-8")
     parser.add_argument("--epochs", type=int, default=5)
     parser.add_argument("--images", type=int, default=128)
+    parser.add_argument("--minutes", type=float, default=9, help="stop after so long")
     arguments = parser.parse_args()
-    device, data, name = (
-        choose_device(arguments.device),
-        Dataset.open(arguments.data),
-        arguments.data.name,
-    )
+    with time_limit(arguments.minutes):
+        return compare(arguments)
+
+
+def compare(arguments: argparse.Namespace) -> int:
+    device, data = choose_device(arguments.device), open_packed(arguments.data)
+    name = arguments.data.name
     recipe = ClassifierRecipe(
         architecture=arguments.architecture,
         epochs=arguments.epochs,

@@ -1,8 +1,9 @@
 """Train TMM and `hardened` as WideResNets, and give their accuracy, paper rate and worst case.
 
-    python benchmarks/gpu_models.py results/cpu/data/cifar10 results/cpu/data/gtsrb
+    python benchmarks/gpu_models.py
 
-It needs no Snakemake. The other settings are those of presets/robustness.yaml.
+It reads what gpu_data.py has packed, and needs no Snakemake.
+The other settings are those of presets/robustness.yaml.
 """
 
 import argparse
@@ -11,7 +12,8 @@ from pathlib import Path
 
 import pandas as pd
 import training
-from timing import timed
+from gpu_data import PACKED, open_packed
+from timing import time_limit, timed
 
 from trapvine.attacks.runner import Runner
 from trapvine.compute.device import choose_device
@@ -43,12 +45,18 @@ def measured(detector: Detector, data: Dataset, images: int) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, nargs="+", help="prepared data sets")
+    parser.add_argument("data", type=Path, nargs="*", default=PACKED, help="prepared data sets")
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"])
     parser.add_argument("--architecture", default="wrn-16-4")
     parser.add_argument("--epochs", type=int, default=30)
     parser.add_argument("--images", type=int, default=256)
+    parser.add_argument("--minutes", type=float, default=9, help="stop after so long")
     arguments = parser.parse_args()
+    with time_limit(arguments.minutes):
+        print_table(arguments)
+
+
+def print_table(arguments: argparse.Namespace) -> None:
     device = choose_device(arguments.device)
     changes = {
         "architecture": arguments.architecture,
@@ -58,7 +66,7 @@ def main() -> None:
     print("| Data | Guard | Training | Accuracy | False positives | PGD detected | Worst case |")
     print("| --- " * 7 + "|")
     for folder in arguments.data:
-        data = Dataset.open(folder)
+        data = open_packed(folder)
         for model, guard in ("tmm", "tmm-o"), ("hardened", "hardened"):
             recipe = training.preset_recipe("robustness", model, folder.name, changes)
             seconds, network = timed(partial(training.trained, data, recipe, device), 0)

@@ -1,6 +1,6 @@
 """Plain loops, as in PyTorch's tutorial: a DataLoader, per-image transforms and eager float32.
 
-They borrow trapvine's networks, so that only the way of training differs.
+They use trapvine's networks, so that only the way of training differs.
 """
 
 import copy

@@ -1,8 +1,11 @@
 """Time two ways of doing one job, and print the outcome as a table's row."""
 
 import resource
+import signal
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -24,7 +27,7 @@ class Comparison:
     peer: str
     peer_seconds: float
     # The least ratio of the peer's time to ours that meets the target.
-    target: float
+    target: float | None
     result: str
     as_good: bool
     # Whether the peer was stopped before it got there.
@@ -38,7 +41,9 @@ class Comparison:
             _duration(self.seconds),
             f"{self.peer}, {over}{_duration(self.peer_seconds)}",
             f"{over}{ratio:.3g}",
-            f"{round(self.target, 2):g}" + " **missed**" * (ratio < self.target),
+            f"{round(self.target, 2):g}" + " **missed**" * (ratio < self.target)
+            if self.target
+            else "",
             self.result + " **WORSE**" * (not self.as_good),
         )
         return f"| {' | '.join(cells)} |"
@@ -67,6 +72,22 @@ def timed(work: Callable[[], T], budget: float = 2) -> tuple[float, T]:
         result = work()
         times.append(clock() - start)
     return min(times), result
+
+
+@contextmanager
+def time_limit(minutes: float) -> Iterator[None]:
+    """Exit with 2 after so long. The rows that were printed by then stand."""
+
+    def stop(*_: object) -> None:
+        print(f"Stopped after {minutes:g} minutes. Raise --minutes, or lower --epochs or --images.")
+        sys.exit(2)
+
+    signal.signal(signal.SIGALRM, stop)
+    signal.setitimer(signal.ITIMER_REAL, 60 * minutes)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def children_cpu_seconds() -> float:

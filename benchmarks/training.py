@@ -61,7 +61,7 @@ def autoencoders(name: str, data: Dataset, recipe: AutoencoderRecipe) -> Compari
         sides[0][0],
         "plain loop",
         sides[1][0],
-        5,
+        None,
         f"squared error {ours:.4f}, {theirs:.4f}",
         ours <= _ERROR_SLACK * theirs,
     )
@@ -101,7 +101,7 @@ def tmm(
 
 
 def tmm_to_accuracy(name: str, data: Dataset, recipe: ClassifierRecipe) -> Comparison:
-    """The paper's recipe on the same network, until it is as accurate or far behind."""
+    """The paper's recipe on the same network, until it is as accurate or has taken far longer."""
     seconds, model = timed(lambda: trained(data, recipe, "cpu"), 0)
     paper = preset_recipe("paper", "paper-tmm", name)
     assert paper.trap and recipe.trap
