@@ -22,7 +22,8 @@ def compare(name: str, data: Dataset, count: int, suffix: str) -> Comparison:
             path = folder / f"c{data.labels[row]:03}" / f"{number:06}{suffix}"
             path.parent.mkdir(parents=True, exist_ok=True)
             Image.fromarray(data.images[row].transpose(1, 2, 0).squeeze()).save(path)
-        seconds, _ = timed(lambda: prepare("files", DataSource(), folder, 0, out))
+        source = DataSource(size=data.shape[1:])  # the peer does not resize large images either
+        seconds, _ = timed(lambda: prepare("files", source, folder, 0, out))
         peer_seconds, loaded = timed(lambda: _image_folder(folder, data.images.shape[1] == 1))
         paths = [*map(str, folder.glob("*/*"))]
         floor, _ = timed(lambda: _decode_all(paths))

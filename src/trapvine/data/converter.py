@@ -112,20 +112,22 @@ class Converter:
         counted = (named for named, _ in zip(pictures, steps, strict=True))
         size = max(min(_BATCH_BYTES // math.prod(shape), _BATCH_IMAGES), 4 * self._threads)
         darkest, lightest = np.full(shape, 255, np.uint8), np.zeros(shape, np.uint8)
-        done = 0
+        done, alike = 0, True
         with ThreadPoolExecutor(self._threads) as pool:
             each = pool.map if self._threads > 1 else map
             while images := list(each(read, itertools.islice(counted, size))):
                 if self.format != (shape, decoding):
                     raise _FormatChanged
                 batch = np.array(images, order="C")
-                darkest = np.minimum(darkest, batch.min(axis=0))
-                lightest = np.maximum(lightest, batch.max(axis=0))
+                if alike:
+                    darkest = np.minimum(darkest, batch.min(axis=0))
+                    lightest = np.maximum(lightest, batch.max(axis=0))
+                    alike = (lightest - darkest).max() <= _ALIKE_WITHIN_LEVELS
                 self.signatures[done : done + len(batch)] = signatures(batch)
                 self.thumbnails[done : done + len(batch)] = thumbnails(batch)
                 done += len(batch)
                 yield batch
-        if (lightest - darkest).max() <= _ALIKE_WITHIN_LEVELS:
+        if alike:
             raise TrapvineError(
                 f"The images in {self.delivered.home} are all alike: no pixel differs between any "
                 f"two by more than {_ALIKE_WITHIN_LEVELS} of 255. Check how they were exported."

@@ -54,7 +54,7 @@ def signatures(images: np.ndarray) -> np.ndarray:
 def group_copies(signatures: np.ndarray) -> np.ndarray:
     """As `find_copies`, from the images' signatures."""
     _, firsts, exact = np.unique(signatures["hash"], return_index=True, return_inverse=True)
-    patterned = np.sort(firsts[signatures["descriptor"].any(axis=1)[firsts]])
+    patterned = np.intersect1d(firsts, np.flatnonzero(signatures["descriptor"].any(axis=1)))
     first, second, distance = _near_pairs(signatures["descriptor"], patterned)
     first, second = exact[first], exact[second]
     while True:

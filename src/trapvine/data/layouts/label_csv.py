@@ -43,7 +43,7 @@ def read_csvs(tree: Tree, splits: dict[Path, str], columns: Columns) -> list[Par
             files.append(file)
         missing = _missing_labels(set(table.labels or ()), tree.root)
         labels = [None if cell in missing else cell for cell in table.labels or [""] * len(files)]
-        groups = table.groups and [group or None for group in table.groups]
+        groups = [group or None for group in table.groups] if table.groups else None
         if given is None and usual_split == "train":
             given = _splits_of_folders(files, table)
         part = replace(tree.part(usual_split, files, labels, groups), origin=path)
