@@ -39,7 +39,8 @@ def _describe(error: yaml.YAMLError, text: str) -> str:
     # An unclosed bracket or quote is noticed only further down.
     shown = [f"{number + 1:>4} | {lines[number]}" for number in sorted({start.line, mark.line})]
     problem = ", ".join(filter(None, [error.context, error.problem]))
-    hint = " Use spaces, not tabs." if "\t" in lines[mark.line] else ""
+    unseen = any(space in line for space in "\t\xa0" for line in shown)
+    hint = " Use plain spaces, not tabs or no-break spaces." if unseen else ""
     return "\n".join([f"{problem} (line {mark.line + 1}, column {mark.column + 1}).{hint}", *shown])
 
 
