@@ -126,6 +126,19 @@ def recipe_of(wildcards):
     return cached_recipe(wildcards.model, wildcards.dataset)
 
 
+def finished_models(dataset):
+    """Settings that let a data set's large images be prepared at its finished models' size."""
+    names = study.trained if dataset in study.tmm.datasets else []
+    recipes = [recipe for name in names if (recipe := cached_recipe(name, dataset)).epochs == 0]
+    if not recipes or study.source(dataset).size:
+        return {}
+    return {
+        "models": recipes,
+        "model_files": [contents_of(recipe.weights) for recipe in recipes],
+        "code": ["trapvine.models.loading:prepared_for", *(each.architecture for each in recipes)],
+    }
+
+
 def cell_of(wildcards):
     return matrix.cells[subject_of(wildcards)][wildcards.cell]
 

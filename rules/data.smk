@@ -1,16 +1,3 @@
-def finished_models(dataset):
-    """Settings that let a data set's large images be prepared at its finished models' size."""
-    names = study.trained if dataset in study.tmm.datasets else []
-    recipes = [recipe for name in names if (recipe := cached_recipe(name, dataset)).epochs == 0]
-    if not recipes or study.source(dataset).size:
-        return {}
-    return {
-        "models": recipes,
-        "model_files": [contents_of(recipe.weights) for recipe in recipes],
-        "code": ["trapvine.models.loading:prepared_for", *(each.architecture for each in recipes)],
-    }
-
-
 rule download:
     """Fetch and check a built-in data set. Compute nodes may have no network."""
     output:
