@@ -54,7 +54,10 @@ rule sweep:
     resources:
         **needs(
             lambda w: resources.for_sweep(
-                size_of(w.dataset), recipe_of(w), matrix.suite(subject_of(w)), study.tmm.checks
+                size_of(w.dataset),
+                recipe_of(w),
+                matrix.suite(subject_of(w), w.detector),
+                study.tmm.checks,
             )
         ),
     params:
@@ -62,13 +65,13 @@ rule sweep:
             "sweep",
             lambda w: {
                 "subject": subject_of(w)._asdict(),
-                "suite": matrix.suite(subject_of(w)),
+                "suite": matrix.suite(subject_of(w), w.detector),
                 "blind": study.attack("query"),
                 "eps": study.budgets(w.dataset)[0],
                 "settings": study.tmm.checks,
                 "code": [
                     study.attack("query").code,
-                    *(entry.code for entry in matrix.suite(subject_of(w)).values()),
+                    *(entry.code for entry in matrix.suite(subject_of(w), w.detector).values()),
                     *code_behind(w, [w.detector]),
                 ],
             },

@@ -72,7 +72,17 @@ def test_noise_is_a_control_that_wins_far_less(linear):
     assert (found - images).abs().numpy() == pytest.approx(EPS, abs=1e-6)
 
 
-@pytest.mark.parametrize("name", SUITE)
+def test_margin_spends_its_passes_on_the_images_near_the_boundary():
+    model, images, labels = linear_case(5, count=200)
+    distances, eps = boundary_distances(model, images, labels, norm=1), 0.003
+    _, _, log = beaten("margin", Detector("none", DETECTORS["none"], model), images, labels, eps)
+    easy, hopeless = distances < 0.5 * eps, distances > 2 * eps
+    assert min(easy.sum(), hopeless.sum()) > 10
+    assert log.queries[easy].max() <= 10
+    assert log.queries[hopeless].max() < 100
+
+
+@pytest.mark.parametrize("name", [name for name in SUITE if name != "margin"])
 def test_an_image_is_left_alone_from_its_first_success(name, monkeypatch):
     model, images, labels = linear_case(5)
     first, ask = {}, Victim.margins

@@ -37,7 +37,9 @@ def test_a_success_counts_only_if_float32_agrees(digits, trap_model, fast):
     detector.thresholds = {"trap": 100, "tie": 100}
     task = Task(images, labels, None, 1.0)
     tried = images.lerp(ties, 0.995)
-    answer = Search(LowPrecisionVictim(fast, task, trap_model, detector), task).ask(tried)
+    answer = Search(LowPrecisionVictim(fast, task, trap_model, detector), task).ask(
+        tried.requires_grad_()
+    )
     failed = task.logit_margin(detector.model(tried)) < 0
     assert (failed & (task.logit_margin(fast(tried)) > CLEARANCE)).any()
     assert answer.going[failed].all()

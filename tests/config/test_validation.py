@@ -114,7 +114,7 @@ def test_each_data_set_gets_its_own_defaults_and_changes():
         ("tmm: {train: [tmm], attacks: [transfer]}", "tmm.attacks", "second model"),
         ("tmm: {models: {tmm: {trapdoor: {}}}}", "tmm.models.tmm", "either trap or trapdoor"),
         ("tmm: {attacks: [equation2], detectors: [tmm-o, lid]}", "tmm.attacks", "the clean model"),
-        ("tmm: {attacks: [margin], detectors: []}", "tmm.detectors", "needs a detector"),
+        ("tmm: {attacks: [selective], detectors: []}", "tmm.detectors", "needs a detector"),
         ("tmm: {only_on: {tmm-o: [clean]}}", "tmm.only_on.tmm-o", "that it suits"),
     ],
 )
@@ -166,7 +166,8 @@ def test_an_attack_without_eps_runs_once_and_an_adaptive_one_for_each_detector()
     own = "{loose: {code: 'json:loads', bounded: false, modes: [untargeted]}}"
     matrix = Matrix(load(f"tmm: {{own_attacks: {own}, attacks: [loose, margin], eps: [0.1, 0.2]}}"))
     clean, _, tmm = (list(cells) for cells in matrix.cells.values())
-    assert clean == ["loose/untargeted"]
+    assert clean[1:] == [f"margin/untargeted-eps{eps}-vs-none" for eps in (0.1, 0.2)]
+    assert (matrix.subjects[0], "none") in matrix.sweeps
     assert tmm[1:] == [
         f"margin/untargeted-eps{eps}-vs-{name}"
         for eps in (0.1, 0.2)

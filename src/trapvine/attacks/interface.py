@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from trapvine.attacks.ball import BALLS, LinfBall, Norm
 from trapvine.attacks.defence import Defence, Margins
 from trapvine.models.classifier import Classifier
 
@@ -32,8 +33,14 @@ class Task:
     labels: Tensor
     # A wrong real class for each image; None in untargeted mode.
     targets: Tensor | None
-    # The L-infinity budget; None for an attack that is not bounded.
+    # The budget; None for an attack that is not bounded.
     eps: float | None
+    # A study's attacks are always given L-infinity.
+    norm: Norm = "linf"
+
+    def ball(self, rows: Tensor | slice = slice(None)) -> LinfBall:
+        assert self.eps is not None
+        return BALLS[self.norm](self.images[rows], self.eps)
 
     def split(self, logits: Tensor, rows: Tensor | slice = slice(None)) -> tuple[Tensor, Tensor]:
         """The logit of the target, or else of the label; and the logits with that one masked."""

@@ -53,8 +53,8 @@ class LowPrecisionVictim(Victim):
         return with_gradient_of(estimate, self.model(images.detach()))
 
     def margins(self, images: Tensor, rows: Tensor | None = None) -> Margins:
-        """In float32 wherever the task has succeeded, or nearly."""
-        if not (self.defence and self._fast.defence):
+        """In float32 if no gradient is wanted, and wherever the task has succeeded or nearly."""
+        if not (self.defence and self._fast.defence and images.requires_grad):
             return super().margins(images, rows)
         logits, margins = self._fast.margins(images, rows)
         fooled = self._task.logit_margin(logits, slice(None) if rows is None else rows)

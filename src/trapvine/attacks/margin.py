@@ -1,93 +1,79 @@
-"""Attacks that know the detector: Adam on one hinge for the class and one for each filter."""
+"""The search for each image's worst case, which spends passes where they can change the answer.
 
-import math
+It is in the spirit of Adaptive Auto Attack (Liu et al. 2022).
+"""
+
+from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn.functional import adaptive_max_pool2d, interpolate, max_pool2d
 
-from trapvine.attacks.defence import with_gradient_of
-from trapvine.attacks.interface import Task, Victim, margin_loss
+from trapvine.attacks.defence import worst_margin
+from trapvine.attacks.evasion import descend_to, evasion_loss
+from trapvine.attacks.interface import CLEARANCE, Task, Victim
 from trapvine.attacks.search import Search
+from trapvine.attacks.successive_halving import ANY, SuccessiveHalving
+from trapvine.attacks.unmasking import UnmaskedVictim
 
-# The hinges pull this far past each boundary, so that the optimiser does not stall on it.
-_OVERSHOOT = 0.05
-# A live detector flags any query, so its hinge must act long before the threshold.
-_LIVE_OVERSHOOT = 3
-# A filter on near ties pushes back from the boundary as hard as the class pulls towards it.
-_CLASS_WEIGHT = 2
-# A pixel is flat if its neighbours span less than this.
-_FLAT = 0.02
-# Steps that may change flat regions are smaller by this factor.
-_FLAT_STEP_SHARE = 0.3
-# With a larger budget, steps start as for this one and grow: coarse noise is easy to detect.
-_SUBTLE_EPS = 4 / 255
-_MOMENTUM, _SMOOTHING = 0.9, 0.999
+# A success must pass the boundary by this share of the logits' size, to survive rounding.
+_RELATIVE_CLEARANCE = 2e-5
+# The runs of Adam against a detector: the target's rank by nearness, a factor on `step_share`,
+# and whether the loss is smooth.
+_ADAM_RUNS = ((0, 1, False), (0, 10, True), (1, 10, True), (2, 1, False))
 
 
-def margin(victim: Victim, task: Task, steps: int, step_share: float, classes: int) -> Tensor:
-    """Try the nearest `classes` wrong classes in turn.
-
-    Noise on a flat background is what a detector sees best. So each class is tried twice: with
-    the flat regions left alone, and then everywhere, in smaller steps.
-    """
-    search = Search(victim, task)
-    step = step_share * search.eps
-    step_sizes = [
-        step * _textured(task.images),
-        torch.full_like(task.images, _FLAT_STEP_SHARE * step),
-    ]
-    for targets in search.targets(classes):
-        for step_size in step_sizes:
-            _descend(search, targets, steps, step_size, _OVERSHOOT)
-    return search.attacked
-
-
-def low_frequency(
-    victim: Victim, task: Task, steps: int, step_share: float, classes: int, scale: float
+def margin(
+    victim: Victim, task: Task, steps: int, step_share: float, classes: int, queries: int
 ) -> Tensor:
-    """A smooth change, `scale` times coarser than the image."""
+    """First change the class. Then, where that can be done, get past the detector too."""
+    victim = UnmaskedVictim(victim, task.images)
     search = Search(victim, task)
-    *batch, height, width = task.images.shape
-    coarse = (math.ceil(side / max(scale, 1)) for side in (height, width))
-    step_size = task.images.new_full((*batch, *coarse), step_share * search.eps)
-    live = victim.defence is not None and victim.defence.live
-    for targets in search.targets(classes):
-        _descend(search, targets, steps, step_size, _LIVE_OVERSHOOT if live else _OVERSHOOT)
+    with torch.no_grad():
+        logits, filters = victim.margins(task.images, search.rows)
+    real = logits[:, : len(victim.model.classes)].scatter(1, task.labels[:, None], -torch.inf)
+    targets = real.topk(min(classes, real.shape[1] - 1)).indices
+    if logits.shape[1] > 2:
+        targets = torch.column_stack([torch.full_like(task.labels, ANY), targets])
+    halving = partial(SuccessiveHalving, task, targets, victim.model.batch_size)
+
+    # A live filter would flag the queries of a search that ignores it.
+    if not (filters and victim.defence and victim.defence.live):
+        fooling = halving(partial(_class_loss, victim, task), search.rows)
+        search.attacked = fooling.run(steps, queries)
+        search.rows = search.rows[fooling.beaten]
+        if not (filters and len(search.rows)):
+            return search.attacked
+        with torch.no_grad():
+            search.ask(search.attacked[search.rows])
+    if not len(search.rows):
+        return search.attacked
+    nearest = search.targets(min(classes, 3))
+    for rank, factor, smooth in _ADAM_RUNS:
+        if rank < len(nearest):
+            descend_to(search, nearest[rank], steps, factor * step_share, smooth)
+    if len(search.rows):
+        evading = halving(partial(_evasion_loss, victim, task), search.rows)
+        search.ask(evading.run(steps, queries))
     return search.attacked
 
 
-def _textured(images: Tensor) -> Tensor:
-    """Whether each pixel differs from one of its neighbours."""
-    highest, lowest = (sign * max_pool2d(sign * images, 3, 1, 1) for sign in (1, -1))
-    return highest - lowest > _FLAT
+def _class_loss(
+    victim: UnmaskedVictim, task: Task, images: Tensor, rows: Tensor, targets: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The label's logit less the target's. Unlike cross-entropy, it never saturates."""
+    outputs, logits = victim.outputs_and_logits(images, rows)
+    own, others = task.split(logits, rows)
+    best, rivals = others.max(1)
+    losses = own - logits.gather(1, rivals.where(targets == ANY, targets)[:, None])[:, 0]
+    clear = best - own > _RELATIVE_CLEARANCE * torch.maximum(own.abs(), best.abs())
+    return losses, clear & (outputs.argmax(1) != task.labels[rows])
 
 
-def _descend(
-    search: Search, targets: Tensor, steps: int, step_size: Tensor, overshoot: float
-) -> None:
-    """Optimise a change of `step_size`'s shape, which is stretched over the image."""
-    clean, size = search.task.images, step_size.shape[2:]
-    room_below, room_above = (
-        adaptive_max_pool2d(room, size).clamp_max(search.eps) for room in (clean, 1 - clean)
-    )
-    # Adam is written out because finished images leave the batch, and take their moments along.
-    change, mean, square = (torch.zeros_like(step_size[search.rows]) for _ in range(3))
-    for step in range(1, steps + 1):
-        if not len(rows := search.rows):
-            return
-        stretched = interpolate(change.requires_grad_(), clean.shape[2:], mode="bilinear")
-        clipped = search.within_reach(clean[rows] + stretched.detach())
-        # The gradient passes the clipping, so that a pixel at its limit can come back.
-        answer = search.ask(with_gradient_of(stretched, clipped))
-        loss = _CLASS_WEIGHT * (margin_loss(answer.logits, targets[rows]) + _OVERSHOOT).relu().sum()
-        (gradient,) = torch.autograd.grad(loss + (answer.margins + overshoot).relu().sum(), change)
-
-        going, rows = answer.going, search.rows
-        mean = mean[going].lerp(gradient[going], 1 - _MOMENTUM)
-        square = square[going].lerp(gradient[going].square(), 1 - _SMOOTHING)
-        spread = (square / (1 - _SMOOTHING**step)).sqrt() + 1e-12
-        warm_up = min(_SUBTLE_EPS / search.eps, 1) ** max(1 - 2 * step / steps, 0)
-        direction = mean / (1 - _MOMENTUM**step) / spread
-        change = change.detach()[going] - warm_up * step_size[rows] * direction
-        change = change.clamp(-room_below[rows], room_above[rows])
+def _evasion_loss(
+    victim: Victim, task: Task, images: Tensor, rows: Tensor, targets: Tensor
+) -> tuple[Tensor, Tensor]:
+    logits, margins = victim.margins(images, rows)
+    rivals = task.split(logits, rows)[1][:, : len(victim.model.classes)].argmax(1)
+    targets = rivals.where(targets == ANY, targets)
+    left = torch.maximum(-task.logit_margin(logits, rows), worst_margin(logits, margins))
+    return evasion_loss(logits, torch.stack([*margins.values()]), targets), left < -CLEARANCE

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from trapvine.attacks.ball import random_squares
 from trapvine.attacks.interface import CLEARANCE, Task, Victim, margin_loss
 from trapvine.attacks.search import Search
 
@@ -42,8 +43,8 @@ def random_noise(victim: Victim, task: Task, steps: int) -> Tensor:
     """Random corners of the ball."""
     search = Search(victim, task)
     for _ in range(steps):
-        if len(clean := task.images[search.rows]):
-            search.ask(search.within_reach(clean + torch.randn_like(clean).sign()))
+        if len(search.rows):
+            search.ask(task.ball(search.rows).random())
     return search.attacked
 
 
@@ -63,10 +64,4 @@ def _repainted(clean: Tensor, best: Tensor, eps: float, step: int, steps: int) -
     if step == 1:
         return painted
     side = max(1, round(_FIRST_SIDE * _SHRINKING ** (step / steps) * min(height, width)))
-
-    def span(length: int) -> Tensor:
-        starts = torch.randint(1 - side, length, (count, 1), device=clean.device)
-        offsets = torch.arange(length, device=clean.device) - starts
-        return (offsets >= 0) & (offsets < side)
-
-    return painted.where(span(height)[:, None, :, None] & span(width)[:, None, None, :], best)
+    return painted.where(random_squares(clean, side), best)

@@ -53,13 +53,16 @@ class Search:
 
     def within_reach(self, images: Tensor) -> Tensor:
         """Clip one image for each of `rows` to its ball and to [0, 1]."""
-        clean = self.task.images[self.rows]
-        return images.clamp(clean - self.eps, clean + self.eps).clamp(0, 1)
+        return self.task.ball(self.rows).project(images)
 
     def targets(self, count: int) -> Tensor:
-        """The wrong real classes that would be nearest, were the model linear: (count, images)."""
-        images, labels = self.task.images.clone().requires_grad_(), self.task.labels[:, None]
-        logits = self.victim(images)[:, : len(self.victim.model.classes)]
+        """The wrong real classes that would be nearest, were the model linear: (count, images).
+
+        Only the columns at `rows` are filled in.
+        """
+        rows = self.rows
+        images, labels = self.task.images[rows].requires_grad_(), self.task.labels[rows, None]
+        logits = self.victim(images, rows)[:, : len(self.victim.model.classes)]
         gaps = (logits.gather(1, labels) - logits).scatter(1, labels, torch.inf)
         gaps, classes = gaps.topk(min(_WEIGHED_CLASSES, gaps.shape[1] - 1), largest=False)
         slopes = [
@@ -67,4 +70,5 @@ class Search:
             for gap in gaps.T
         ]
         distances = gaps.detach() / (torch.stack(slopes, 1) + 1e-12)
-        return classes.gather(1, distances.argsort(dim=1, stable=True)[:, :count]).T
+        nearest = classes.gather(1, distances.argsort(dim=1, stable=True)[:, :count]).T
+        return nearest.new_zeros(len(nearest), len(self.attacked)).index_copy(1, rows, nearest)

@@ -71,6 +71,8 @@ class AttackEntry(_Entry):
     """Whether it stays within `eps`. If not, it runs once, whatever the list of `eps`."""
     adaptive: bool = False
     """Whether it sees the detector, and so runs once against each."""
+    undefended: bool = False
+    """Whether an adaptive attack also runs against a plain model with no detector."""
     gradients: bool = True
     """Whether it uses them. The adaptive attacks that do are checked against one that does not."""
     surrogate: bool = False

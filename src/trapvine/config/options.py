@@ -85,10 +85,16 @@ class _EachClassInTurn(TypedOptions):
         return 2 * GRADIENT * self.steps * self.classes + _CHOOSING_TARGETS
 
 
-class Margin(_EachClassInTurn):
+class Margin(TypedOptions):
     steps: Count = 150
     step_share: Positive = 0.1
-    classes: Count = 3
+    classes: Count = 9
+    queries: Count = 5000
+
+    @property
+    def passes(self) -> float:
+        # Against a detector that holds: eight runs of Adam, and two of successive halving.
+        return GRADIENT * (20 * self.steps + 5 * self.classes) + self.queries + _CHOOSING_TARGETS
 
 
 class LowFrequency(_EachClassInTurn):

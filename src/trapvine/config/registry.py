@@ -11,8 +11,10 @@ def _attack(code: str, options: TypedOptions | None = None, **fields: Any) -> At
     return AttackEntry.built_in(f"attacks.{code}", options, **fields)
 
 
-def _adaptive(code: str, options: TypedOptions, gradients: bool = True) -> AttackEntry:
-    fields = {"adaptive": True, "gradients": gradients, "low_precision": gradients}
+def _adaptive(
+    code: str, options: TypedOptions, gradients: bool = True, **fields: Any
+) -> AttackEntry:
+    fields |= {"adaptive": True, "gradients": gradients, "low_precision": gradients}
     return _attack(code, options, modes=["untargeted"], **fields)
 
 
@@ -42,10 +44,10 @@ ATTACKS = {
     "equation2": _attack(
         "equation2:equation2", typed.Equation2(), modes=["targeted"], models=["trap"]
     ),
-    "margin": _adaptive("margin:margin", typed.Margin()),
+    "margin": _adaptive("margin:margin", typed.Margin(), undefended=True),
     "selective": _adaptive("selective:selective", typed.Selective()),
     "orthogonal": _adaptive("selective:selective", typed.Selective(classes=2, orthogonal=True)),
-    "low-frequency": _adaptive("margin:low_frequency", typed.LowFrequency()),
+    "low-frequency": _adaptive("evasion:low_frequency", typed.LowFrequency()),
     "query": _adaptive("query:query", typed.Queries(), gradients=False),
     "random-noise": _adaptive("query:random_noise", typed.Queries(steps=20), gradients=False),
 }
@@ -62,6 +64,7 @@ DETECTORS = {
     "tmm-o-paper": _detector("tmm:OfflineAsPublished", ["trap"], typed.OfflineAsPublished()),
     "tmm-l": _detector("tmm:Live", ["trap"]),
     "tmm-la": _detector("tmm:LiveWithEntropy", ["trap"]),
+    "monitor": _detector("monitored:Monitored", ["plain"]),
     "trapdoor": _detector("trapdoor:Signatures", ["trapdoor"]),
     "mahalanobis": _detector("mahalanobis:Mahalanobis", ["plain", "trap"], typed.Layered()),
     "lid": _detector("lid:Lid", ["plain", "trap"], typed.Layered(references=100)),

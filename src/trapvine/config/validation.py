@@ -206,7 +206,7 @@ def _check_pairings(study: Study, dataset: str) -> None:
     for model, kind in kinds.items():
         if model in guarded and not any(kind in attack.models for attack in attacks):
             raise _fault("tmm.attacks", f"none of them attacks the {model} model. Add pgd")
-    if not guarded and all(attack.adaptive for attack in attacks):
+    if not guarded and all(attack.adaptive and not attack.undefended for attack in attacks):
         raise _fault("tmm.detectors", "an adaptive attack needs a detector. Add one, or add pgd")
 
 

@@ -52,9 +52,8 @@ _ATTACKS = {
     "autoattack": "Four attacks in turn (Croce and Hein 2020). It ignores the detector.",
     "transfer": "PGD that is made on another model.",
     "equation2": "The TMM paper's own attack on TMM: PGD that avoids the trap.",
-    "budgeted": "An adaptive attack that spends its steps on the nearest wrong classes, and does "
-    "not rely on gradients where they are useless.",
-    "margin": "An adaptive attack: it follows the gradients of the model and the detector at once.",
+    "margin": "The search for the worst case. It follows the gradients of the model and the "
+    "detector, and goes on without them where they are useless.",
     "selective": "An adaptive attack: it steps against the model or the detector, whichever is not "
     "yet fooled (Bryniarski et al. 2022).",
     "orthogonal": "An adaptive attack like selective, whose steps for one goal do not undo the "

@@ -1,6 +1,7 @@
 """Expand the TMM settings into classifiers, their detectors and the cells of the attack matrix."""
 
 import itertools
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -42,25 +43,27 @@ class Matrix:
     def defences(self, subject: Subject) -> list[str]:
         return [name for name in self.detectors[subject] if name != UNDEFENDED]
 
-    def suite(self, subject: Subject) -> dict[str, AttackEntry]:
-        """The white-box adaptive attacks that a classifier's detectors are swept with."""
+    def suite(self, subject: Subject, detector: str) -> dict[str, AttackEntry]:
+        """The white-box adaptive attacks that a detector is swept with."""
         kind = self._study.kind(subject.model, subject.dataset)
         return {
             name: entry
             for name, entry in self._study.white_box_attacks.items()
-            if kind in entry.models and entry.bounded and not entry.surrogate
+            if kind in entry.models
+            and entry.bounded
+            and not entry.surrogate
+            and detector in self._aimed_at(subject, entry)
         }
 
     @cached_property
     def sweeps(self) -> list[tuple[Subject, str]]:
-        """Each defence of the first seed, if there is anything to check."""
+        """Each detector of the first seed, and `none`, if there is anything to check."""
         return [
             (subject, detector)
             for subject in self.subjects
-            if subject.seed == self.subjects[0].seed
-            and self._study.tmm.checks.images
-            and self.suite(subject)
-            for detector in self.defences(subject)
+            if subject.seed == self.subjects[0].seed and self._study.tmm.checks.images
+            for detector in self.detectors[subject]
+            if self.suite(subject, detector)
         ]
 
     def pictured_cells(self) -> list[tuple[Subject, str]]:
@@ -88,6 +91,11 @@ class Matrix:
         ]
         return suitable or [OWN_DETECTOR[kind]]
 
+    def _aimed_at(self, subject: Subject, entry: AttackEntry) -> Sequence[str | None]:
+        if not entry.adaptive:
+            return [None]
+        return self.detectors[subject] if entry.undefended else self.defences(subject)
+
     def _cells(self, subject: Subject) -> list[Cell]:
         cells, kind = [], self._study.kind(subject.model, subject.dataset)
         for attack in self._study.tmm.attacks:
@@ -97,7 +105,7 @@ class Matrix:
                 for mode in self._study.tmm.modes
                 if mode in entry.modes and kind in entry.models
                 for eps in (self._study.budgets(subject.dataset) if entry.bounded else [None])
-                for against in (self.defences(subject) if entry.adaptive else [None])
+                for against in self._aimed_at(subject, entry)
             ]
         return cells
 
