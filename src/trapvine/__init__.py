@@ -7,16 +7,18 @@ if TYPE_CHECKING:
     from trapvine.core.errors import TrapvineError
     from trapvine.deploy.guard import Guard
     from trapvine.deploy.monitor import Monitor
+    from trapvine.evaluation.robustness import evaluate
     from trapvine.vcae.grid import evaluate_grid
     from trapvine.vcae.quasi_monte_carlo import estimate_qmc
 
-__all__ = ["Guard", "Monitor", "TrapvineError", "estimate_qmc", "evaluate_grid"]
+__all__ = ["Guard", "Monitor", "TrapvineError", "estimate_qmc", "evaluate", "evaluate_grid"]
 
 _HOMES = {
     "Guard": "trapvine.deploy.guard",
     "Monitor": "trapvine.deploy.monitor",
     "TrapvineError": "trapvine.core.errors",
     "estimate_qmc": "trapvine.vcae.quasi_monte_carlo",
+    "evaluate": "trapvine.evaluation.robustness",
     "evaluate_grid": "trapvine.vcae.grid",
 }
 

@@ -14,6 +14,7 @@ from trapvine.core.errors import TrapvineError
 COMMANDS = {
     "init": "write a short configuration for a folder of images",
     "run": "run the workflow in this folder",
+    "evaluate": "measure the clean and robust accuracy of a classifier or a guard",
     "check": "classify and flag image files with a guard",
     "trace": "show the settings, data and versions behind a result",
     "prune": "list the kept models and checkpoints that no study here uses",

@@ -44,7 +44,7 @@ class _DeployedClassifier(Classifier):
 
 class Guard:
     def __init__(self, model: Classifier, detector: Detector, about: dict[str, Any]) -> None:
-        self._detector = detector
+        self.detector = detector
         # Takes float images (NCHW, in [0, 1]) to logits. The trap class is last.
         self.model = model
         self.classes = model.classes
@@ -93,8 +93,8 @@ class Guard:
         if not len(batch):
             nothing = torch.empty(0)
             return Verdict(nothing.long(), nothing.bool(), nothing, [], [])
-        judged = self._detector.judge(batch)
-        margins = {name: judged[f"margin_{name}"].tolist() for name in self._detector.thresholds}
+        judged = self.detector.judge(batch)
+        margins = {name: judged[f"margin_{name}"].tolist() for name in self.detector.thresholds}
         names = [*self.classes, None]
         return Verdict(
             labels=judged["prediction"],
@@ -111,5 +111,5 @@ class Guard:
         """The differentiable score behind `check`, for float images. Above 0 means flagged."""
         if not images.isfinite().all():
             raise TrapvineError("These images hold NaN or infinite values.")
-        margins = self._detector.margins(images.to(self.model.device))
+        margins = self.detector.margins(images.to(self.model.device))
         return worst_margin(*margins).to(images.device)
