@@ -36,7 +36,7 @@ PARTS = ("grid", "autoencoder", "tmm", "accuracy", "attacks", "guard", "files", 
 
 
 @dataclass(frozen=True)
-class Case:
+class Workload:
     name: str
     data: Dataset
     recipe: ClassifierRecipe
@@ -47,24 +47,24 @@ class Case:
     files: tuple[int, str]
 
 
-def comparisons(case: Case, parts: list[str]) -> Iterator[Comparison]:
-    name, data, recipe = case.name, case.data, case.recipe
+def comparisons(workload: Workload, parts: list[str]) -> Iterator[Comparison]:
+    name, data, recipe = workload.name, workload.data, workload.recipe
     trained = functools.partial(training.trained, data, device="cpu")
     if "grid" in parts:
-        yield grid.compare(case.grid_points)
+        yield grid.compare(workload.grid_points)
     if "autoencoder" in parts:
-        yield training.autoencoders(name, data, case.autoencoder)
+        yield training.autoencoders(name, data, workload.autoencoder)
     if "tmm" in parts:
         yield training.tmm(name, data, recipe, torch.device("cpu"))
     if "accuracy" in parts:
         yield training.tmm_to_accuracy(name, data, recipe)
     if "attacks" in parts:
         model = trained(recipe.model_copy(update={"trap": None}))
-        yield from attacks.compare(name, data, model, case.eps, case.attacked)
+        yield from attacks.compare(name, data, model, workload.eps, workload.attacked)
     if "guard" in parts:
         yield from guard.compare(name, data, trained(recipe))
     if "files" in parts:
-        yield files.compare(name, data, *case.files)
+        yield files.compare(name, data, *workload.files)
 
 
 def main() -> int:
@@ -80,8 +80,8 @@ def main() -> int:
     reuse_freed_memory()  # as every job does; here the peers gain from it too
     with tempfile.TemporaryDirectory() as scratch:
         prepare("digits", DataSource(), None, 0, Path(scratch, "digits"))
-        cases = [
-            Case(
+        workloads = [
+            Workload(
                 "digits",
                 Dataset.open(Path(scratch, "digits")),
                 ClassifierRecipe(width=16, epochs=30, trap={}),
@@ -93,8 +93,8 @@ def main() -> int:
             )
         ]
         if large := arguments.large:
-            cases.append(
-                Case(
+            workloads.append(
+                Workload(
                     large.name,
                     Dataset.open(large),
                     training.preset_recipe("cpu", "tmm", large.name, {"epochs": 8, "jitter": 0}),
@@ -106,7 +106,7 @@ def main() -> int:
                 )
             )
         print(HEADER)
-        rows = [shown(row) for case in cases for row in comparisons(case, arguments.only)]
+        rows = [shown(row) for workload in workloads for row in comparisons(workload, arguments.only)]
     if "study" in arguments.only:
         rows.append(shown(overhead.compare()))
     return int(not all(row.as_good for row in rows))

@@ -59,8 +59,11 @@ def _duration(seconds: float) -> str:
 
 
 def clock() -> float:
+    """On one CPU thread this is CPU time, which other work on the machine disturbs less."""
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
+    elif torch.get_num_threads() == 1:
+        return time.process_time()
     return time.perf_counter()
 
 

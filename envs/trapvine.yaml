@@ -10,6 +10,7 @@ dependencies:
       - mlxtend>=0.23
       - numpy>=2
       - onnx>=1.17
+      - onnx2pytorch>=0.6
       - onnxruntime>=1.20
       - pandas>=2.2
       - pillow>=11
@@ -25,3 +26,5 @@ dependencies:
       - torchattacks==3.3.0
       - torchvision>=0.24
       - tqdm>=4.66
+      - timm>=1.0.20
+      - transformers>=5

@@ -1,7 +1,10 @@
 import os
+import re
 import subprocess
 import sys
+import tomllib
 import zipfile
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 from workflow_support import HOME
@@ -33,6 +36,23 @@ def test_a_wheel_runs_its_presets_and_profiles_in_an_empty_folder(tmp_path):
     )
     assert "results/paper/report.html" in planned
     assert "site/trapvine/_home/workflow_scripts/download.py" in planned
+
+
+def test_every_imported_package_is_declared():
+    def plain(requirement):
+        return re.match(r"[\w-]+", requirement)[0].lower().replace("_", "-")
+
+    project = tomllib.loads((HOME / "pyproject.toml").read_text())["project"]
+    lists = project["dependencies"], *project["optional-dependencies"].values()
+    # pydantic pins its core.
+    declared = {plain(name) for names in lists for name in names} | {"pydantic-core"}
+    files = [*HOME.glob("src/**/*.py"), *HOME.glob("workflow_scripts/*.py")]
+    statement = re.compile(r"^ *(?:from (\w+)\S* import |import (\w+)(?:\S*$|\S* as ))", re.M)
+    imported = {"".join(names) for file in files for names in statement.findall(file.read_text())}
+    assert {"torch", "timm"} <= imported
+    packages = packages_distributions()
+    for module in imported - sys.stdlib_module_names - {"trapvine"}:
+        assert declared & set(map(plain, packages.get(module, [module]))), module
 
 
 def test_help_imports_nothing_heavy():

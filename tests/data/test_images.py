@@ -30,7 +30,10 @@ def test_every_kind_of_source_gives_the_same_pixels(tmp_path, noise):
 def test_colour_modes_equal_their_clean_form(noise, mode, kind):
     pixels = noise(6, 8, 3)
     image = Image.fromarray(pixels)
-    stored = image.quantize() if mode == "P" else image.convert(mode)
+    stored = image.convert(mode)
+    if mode == "P":  # Pillow's own palettes are lossy
+        stored = Image.frombytes("P", image.size, bytes(range(48)))
+        stored.putpalette(pixels.tobytes())
     assert read_image(encode(stored, kind), None).shape == (3, 6, 8)
     assert np.array_equal(read_image(encode(stored, kind), (3, 6, 8)), pixels.transpose(2, 0, 1))
 

@@ -1,9 +1,13 @@
 import io
+import json
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from PIL import Image
+from docs_support import write_example_files
+from PIL import ExifTags, Image
 
 from trapvine import Guard, TrapvineError
 from trapvine.cli.main import main
@@ -87,6 +91,33 @@ def test_files_are_decoded_as_the_data_set_was(export, small_data):
     for pixels in twelve_bits, np.stack(white_on_transparent, -1):
         Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
         assert guard.check([file.getvalue()]).scores.equal(guard.check(digit).scores)
+
+
+@pytest.mark.parametrize("decoding", [{}, {"bits": 12, "background": 0, "short_side": 16}])
+def test_the_manuals_program_serves_files_without_torch(export, small_data, tmp_path, decoding):
+    folder = export(data=replace(small_data, decoding=decoding))
+    write_example_files(tmp_path)
+    files, turned = [], Image.Exif()
+    turned[ExifTags.Base.Orientation] = 6
+    for row in small_data.split("test")[:20]:
+        pixels = np.array(small_data.images[row, 0])
+        larger = Image.fromarray(pixels).resize((40, 32))
+        forms = {
+            "grey.png": Image.fromarray(pixels),
+            "turned.jpg": larger.convert("RGB").rotate(90, expand=True),
+            "transparent.png": Image.merge("LA", [larger.point(lambda _: 200), larger]),
+            "deep.png": Image.fromarray(pixels.astype(np.uint16) << decoding.get("bits", 16) - 8),
+        }
+        for name, image in forms.items():
+            files.append(tmp_path / f"{row}-{name}")
+            image.save(files[-1], exif=turned if name == "turned.jpg" else b"")
+    # A None in sys.modules makes that import fail.
+    start = "import sys; sys.modules.update(torch=None, trapvine=None); import serve"
+    printed = subprocess.check_output([sys.executable, "-c", start, folder, *files], cwd=tmp_path)
+    served, verdict = [*map(json.loads, printed.splitlines())], Guard.load(folder).check(files)
+    assert [row["class"] for row in served] == verdict.names
+    assert [row["flagged"] for row in served] == verdict.flagged.tolist()
+    assert 0 < verdict.flagged.sum() < len(files)
 
 
 def test_a_guard_that_only_guesses_is_not_exported(export, clean, capsys):

@@ -6,8 +6,10 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+import timm
 import torch
 import torchvision
+import transformers as hf
 from PIL import Image
 
 from trapvine import TrapvineError
@@ -102,7 +104,6 @@ def test_a_torchvision_model_from_0_2_1_opens(tmp_path):
 
 @pytest.mark.parametrize("size", [(300, 200), (48, 48)])
 def test_timms_published_weights(tmp_path, monkeypatch, size):
-    timm = pytest.importorskip("timm")
     network = with_statistics(timm.create_model("test_efficientnet"), 64)
     create = timm.create_model
     monkeypatch.setattr(
@@ -117,7 +118,6 @@ def test_timms_published_weights(tmp_path, monkeypatch, size):
 
 
 def hugging_face_folder(folder, kind="vit"):
-    hf = pytest.importorskip("transformers")
     names = {"id2label": {0: "dog", 1: "bird", 2: "cat"}}
     if kind == "vit":
         sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}

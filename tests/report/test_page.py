@@ -68,7 +68,7 @@ def test_it_fits_a_dark_phone_and_names_stay_text(seen):
 
 
 def test_the_links_are_exactly_the_exports(seen, results):
-    exports = {path.relative_to(results).as_posix() for path in results.glob("export/*/*")}
+    exports = {path.relative_to(results).as_posix() for path in results.glob("export/*/[!.]*")}
     assert {link for link in seen["links"] if not link.startswith("#")} == exports
 
 

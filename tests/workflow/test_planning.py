@@ -19,9 +19,8 @@ def test_the_conda_environment_agrees_with_pyproject():
     project = tomllib.loads((HOME / "pyproject.toml").read_text())["project"]
     environment = yaml.safe_load((HOME / "envs/trapvine.yaml").read_text())
     python, _, from_pip = environment["dependencies"]
-    assert from_pip["pip"] == [
-        name for name in project["dependencies"] if not name.startswith("snakemake")
-    ]
+    wanted = project["dependencies"] + project["optional-dependencies"]["models"]
+    assert from_pip["pip"] == [name for name in wanted if not name.startswith("snakemake")]
     assert python.replace("python=", ">=") == project["requires-python"]
 
 

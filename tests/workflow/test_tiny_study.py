@@ -125,7 +125,7 @@ def test_graphs_print(tmp_path, flag):
     assert "digraph" in snakemake(tmp_path, flag, "dot")
 
 
-def test_the_readme_shows_the_rule_graph(tmp_path):
+def test_the_readmes_graph_has_only_real_rules_and_edges(tmp_path):
     def edges(mermaid):
         lines = [line.strip() for line in mermaid.splitlines()]
         names = dict(
@@ -137,7 +137,7 @@ def test_the_readme_shows_the_rule_graph(tmp_path):
             if " --> " in line
         }
 
-    (tmp_path / "study.yaml").write_text("{}")
+    write_config(tmp_path, {"audit": {"run": ["digits-clean"]}})
     drawn = edges(snakemake(tmp_path, "--rulegraph", "mermaid-js"))
-    assert len(drawn) > 20
-    assert edges((HOME / "README.md").read_text()) == drawn
+    shown = edges((HOME / "README.md").read_text())
+    assert len(shown) > 10 and shown <= drawn

@@ -133,7 +133,5 @@ class ClassifierRecipe(Training):
         if not self.weights and self.architecture.split("/")[0] in ("onnx", "huggingface"):
             raise ValueError(f"{self.architecture} needs weights: a path, or pretrained")
         if self.weights == "pretrained" and "/" not in self.architecture:
-            raise ValueError(
-                "only a named torchvision, timm or huggingface model is pretrained"
-            )
+            raise ValueError("only a named torchvision, timm or huggingface model is pretrained")
         return self

@@ -1,4 +1,4 @@
-"""Turn the labels of a source into class numbers, and check that training has every class."""
+"""Turn the labels of a source into class numbers."""
 
 import re
 import unicodedata
@@ -41,7 +41,6 @@ def number_classes(parts: Sequence[Part], folder: Path) -> tuple[list[str], list
         fix = f"are not among the {len(classes)} in {origin}, counted from 0. Correct one of them"
     if by_number:
         texts = tuple([_plain(text) for text in distinct] for distinct in texts)
-        trained = set(map(_plain, trained))
     positions[""] = -1
 
     labels = []
@@ -51,12 +50,6 @@ def number_classes(parts: Sequence[Part], folder: Path) -> tuple[list[str], list
                 f"The {part.split} split in {part.origin} has classes ({some(unknown)}) that {fix}."
             )
         labels.append(np.array([positions[text] for text in distinct], np.int64)[part_codes])
-    in_training = {positions[text] for text in trained}
-    if empty := [name for position, name in enumerate(classes) if position not in in_training]:
-        raise TrapvineError(
-            f"Classes in {origin} have no training images: {some(empty)}. "
-            "Add some, or correct the list."
-        )
     return classes, labels
 
 

@@ -18,7 +18,7 @@ from trapvine.data.decoding import choose_decoding
 from trapvine.data.images import Decoding, Picture, Shape, convert, decode, needs_decoding
 from trapvine.data.layouts import read_layout
 from trapvine.data.layouts.official import read_digits
-from trapvine.data.source import Columns, Part, check_count
+from trapvine.data.source import Columns, Part, check_count, some
 
 _SURVEYED_IMAGES = 2000
 
@@ -82,9 +82,15 @@ class Delivered:
                     f"Row {labels.argmin()} of {part.origin} has no label, or -1. Label or remove "
                     "it or, if -1 is a class, list all the classes in a classes.txt beside it."
                 )
-        if not ((self.rows["source_split"] == "train") & (self.rows["label"] >= 0)).any():
+        trained = set(self.rows["label"][self.rows["source_split"] == "train"]) - {-1}
+        if not trained:
             raise TrapvineError(
                 f"{self.home} has no training images. Name their file or folder `train`."
+            )
+        if empty := [name for label, name in enumerate(self.classes) if label not in trained]:
+            raise TrapvineError(
+                f"Classes of {self.home} have no training images: {some(empty)}. "
+                "Add some, or correct the list of classes."
             )
 
     def read(self, position: int, shape: Shape | None = None) -> np.ndarray:

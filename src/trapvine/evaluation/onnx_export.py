@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import onnxruntime
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d
@@ -15,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 from trapvine.attacks.defence import worst_margin
 from trapvine.core.errors import TrapvineError
 from trapvine.detectors.detector import Detector
+from trapvine.models.onnx_file import OnnxModel
 
 _OPSET = 17
 # Of the graph's difference from the guard, in logits or as a share of a value above 1.
@@ -28,8 +28,6 @@ def to_onnx(detector: Detector, images: Tensor) -> tuple[bytes, float]:
     """
     guard, file, names = _Graph(detector).eval(), io.BytesIO(), ["images", "logits", "margin"]
     images = torch.cat([images, _suspicious(detector, images)])
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
     # The trace has seen one image. Other images in other batch sizes show what it took for fixed.
     batches = [images[-1:], *images.split(detector.model.batch_size)]
     try:
@@ -45,7 +43,7 @@ def to_onnx(detector: Detector, images: Tensor) -> tuple[bytes, float]:
                 output_names=names[1:],
                 dynamic_axes={name: {0: "batch"} for name in names},
             )
-        session = onnxruntime.InferenceSession(file.getvalue(), options, ["CPUExecutionProvider"])
+        session = OnnxModel(file.getvalue(), "The graph").session
         answers = [session.run(names[1:], {"images": batch.numpy()}) for batch in batches]
     except Exception as error:  # of any type, from a user's network, the exporter or the runtime
         cause = str(error).strip().partition("\n")[0]

@@ -127,7 +127,7 @@ def _scores(returned: Any, count: int, width: int) -> Tensor:
     tensors = _tensors(returned)
     for tensor in tensors:
         if tensor.numel() == count * width:
-            return tensor.reshape(count, width)
+            return tensor.reshape(-1, width)  # a traced graph must take any count
     raise TrapvineError(
         f"For {count} images the network should give {width} outputs each, and gives the shapes "
         f"{[list(tensor.shape) for tensor in tensors]}."

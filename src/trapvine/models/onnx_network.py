@@ -66,7 +66,7 @@ class OnnxNetwork(nn.Module):
 def _rows(outputs: list[Tensor], count: int) -> list[Tensor]:
     """The outputs that hold floats for each image. A predicted label, for one, does not."""
     usable = (each for each in outputs if each.is_floating_point() and each.numel() % count == 0)
-    return [each.reshape(count, -1) for each in usable]
+    return [each.reshape(-1, int(each.numel()) // count) for each in usable]
 
 
 def input_shape(sides: list[int]) -> tuple[int, int, int]:
