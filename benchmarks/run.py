@@ -106,7 +106,9 @@ def main() -> int:
                 )
             )
         print(HEADER)
-        rows = [shown(row) for workload in workloads for row in comparisons(workload, arguments.only)]
+        rows = [
+            shown(row) for workload in workloads for row in comparisons(workload, arguments.only)
+        ]
     if "study" in arguments.only:
         rows.append(shown(overhead.compare()))
     return int(not all(row.as_good for row in rows))

@@ -3,8 +3,8 @@ import yaml
 from workflow_support import HOME
 
 from trapvine import TrapvineError
-from trapvine.config.reference import reference
 from trapvine.config.files import check_config_file
+from trapvine.config.reference import reference
 from trapvine.config.validation import load_study, over_defaults
 from trapvine.workflow.matrix import Matrix
 

@@ -137,7 +137,7 @@ def test_the_readmes_graph_has_only_real_rules_and_edges(tmp_path):
             if " --> " in line
         }
 
-    write_config(tmp_path, {"audit": {"run": ["digits-clean"]}})
+    write_config(tmp_path, {"audit": {"run": ["digits-clean"]}, "tmm": {"attacks": ["margin"]}})
     drawn = edges(snakemake(tmp_path, "--rulegraph", "mermaid-js"))
     shown = edges((HOME / "README.md").read_text())
     assert len(shown) > 10 and shown <= drawn

@@ -43,8 +43,8 @@ class _Entry(Settings):
     @classmethod
     def built_in(cls, code: str, defaults: TypedOptions | None = None, **fields: Any) -> Self:
         defaults = defaults or TypedOptions()
-        fields |= {"options": dict(defaults), "passes": defaults.passes}
-        entry = cls(code=f"trapvine.{code}", **fields)
+        fields |= {"code": f"trapvine.{code}", "options": dict(defaults), "passes": defaults.passes}
+        entry = cls(**fields)
         entry._options_type = type(defaults)
         return entry
 

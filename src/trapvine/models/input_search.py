@@ -59,8 +59,8 @@ def normalisations(first: InputForm, images: Tensor) -> list[InputForm]:
 
 
 def _same_scale(one: InputForm, other: InputForm) -> bool:
-    numbers = (np.broadcast_arrays(form.mean, form.deviation) for form in (one, other))
-    return one.bgr == other.bgr and np.allclose(*numbers, atol=1e-4)
+    first, second = (np.broadcast_arrays(form.mean, form.deviation) for form in (one, other))
+    return one.bgr == other.bgr and np.allclose(first, second, atol=1e-4)
 
 
 def sizes(first: InputForm, images: Tensor) -> list[InputForm]:

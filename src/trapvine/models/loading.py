@@ -155,7 +155,8 @@ def finished_model(source: Source, sample: Sample, device: torch.device | str) -
 def starting_model(recipe: ClassifierRecipe, sample: Sample, seed: int) -> Classifier:
     """The network that training starts from, on the CPU. It keeps the data's size if it can."""
     classes = len(sample.classes)
-    outputs, order, notes = classes + bool(recipe.trap), None, []
+    outputs, order = classes + bool(recipe.trap), None
+    notes: list[str] = []
     if recipe.weights:
         source = open_recipe(recipe)
     else:
