@@ -99,7 +99,7 @@ def test_the_manuals_program_serves_files_without_torch(export, small_data, tmp_
     write_example_files(tmp_path)
     files, turned = [], Image.Exif()
     turned[ExifTags.Base.Orientation] = 6
-    for row in small_data.split("test")[:20]:
+    for row in np.random.default_rng(0).permutation(small_data.split("test"))[:30]:
         pixels = np.array(small_data.images[row, 0])
         larger = Image.fromarray(pixels).resize((40, 32))
         forms = {

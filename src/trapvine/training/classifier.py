@@ -20,6 +20,7 @@ from trapvine.models.loading import Sample, finished_model, starting_model
 from trapvine.models.networks import Standardise, Whiten
 from trapvine.models.sources import open_recipe
 from trapvine.training.augmentation import augment
+from trapvine.training.collapse import WATCHED_IMAGES, CollapseWatch
 from trapvine.training.length import epochs_for
 from trapvine.training.loop import train
 from trapvine.training.robust import perturbed
@@ -75,6 +76,12 @@ def train_classifier(
     )
     criterion = partial(cross_entropy, label_smoothing=recipe.smoothing)
 
+    watch = None
+    if recipe.robust and recipe.adversarial:
+        watched = to_device(sample.images[:WATCHED_IMAGES], model.device) / 255
+        truth = to_device(sample.labels[:WATCHED_IMAGES], model.device)
+        watch = CollapseWatch(model, watched, truth, recipe.robust)
+
     def logits_of(batch: Tensor) -> Tensor:
         with torch.autocast(model.device.type, torch.bfloat16, enabled=low_precision):
             return forward(batch).float()
@@ -88,7 +95,7 @@ def train_classifier(
             count = min(max(round(recipe.robust.share * len(batch)), 2), len(batch))
             batch[:count] = perturbed(
                 batch[:count],
-                recipe.robust,
+                watch.attack if watch else recipe.robust,
                 lambda moved: criterion(logits_of(moved)[:, : len(classes)], labels[:count]),
             )
         marks = recipe.trap or recipe.trapdoor
@@ -107,7 +114,7 @@ def train_classifier(
     try:
         if epochs:
             settings = recipe.model_copy(update={"epochs": epochs})
-            train(model, batch_loss, len(rows), settings, seed, checkpoint)
+            train(model, batch_loss, len(rows), settings, seed, checkpoint, watch)
     except Exception as error:
         # The backward pass and new shapes are compiled late, and fail with errors of any class.
         # An error that is not the compiler's comes back in the second run.

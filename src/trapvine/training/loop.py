@@ -1,8 +1,8 @@
 """The one training loop, for autoencoders and classifiers alike."""
 
 import math
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -19,9 +19,18 @@ from trapvine.training.muon import Muon
 WARM_UP_SHARE = 0.05
 # Reading a loss makes a GPU wait, so losses are checked only this often.
 _STEPS_BETWEEN_CHECKS = 50
+_WATCHES, _LEAST_STEPS_BETWEEN_WATCHES = 8, 100
 _OPTIMIZERS = {"adamw": torch.optim.AdamW, "muon": Muon}
 
 BatchLoss = Callable[[Tensor], Tensor]
+
+
+class Watch(Protocol):
+    """Looks at the model now and then and at the end, and may have the schedule start over."""
+
+    restarts: int
+
+    def starts_over(self) -> bool: ...
 
 
 def train(
@@ -31,6 +40,7 @@ def train(
     settings: Training,
     seed: int,
     checkpoint: Checkpoint | None = None,
+    watch: Watch | None = None,
 ) -> None:
     """Minimise `batch_loss`, which is given a batch of positions below `count`, on the CPU.
 
@@ -46,6 +56,8 @@ def train(
     total = settings.epochs * steps_per_epoch
     saved = checkpoint.load() if checkpoint else {}
     start = _restore(model, optimizer, saved) if saved else 0
+    if watch:
+        watch.restarts = int(saved.get("loop/restarts", 0))
     loss_sum = torch.zeros((), device=device)
 
     def require_finite() -> None:
@@ -63,10 +75,15 @@ def train(
 
     def state() -> dict[str, Any]:
         require_finite()
-        return _snapshot(model, optimizer, step + 1)
+        restarts = {"loop/restarts": np.array(watch.restarts)} if watch else {}
+        return _snapshot(model, optimizer, step + 1) | restarts
+
+    def starts_over() -> bool:
+        _seed_generators(derive_seed(seed, "watch"), device)
+        return bool(watch and watch.starts_over())
 
     model.train().zero_grad()
-    for step in progress("training", total, start):
+    for step in _steps(total, start, starts_over):
         epoch, batch = divmod(step, steps_per_epoch)
         if batch == 0 or step == start:
             order = np.random.default_rng(derive_seed(seed, "epoch", epoch)).permutation(count)
@@ -86,6 +103,19 @@ def train(
         if checkpoint:
             checkpoint.offer(state)
     model.eval()
+
+
+def _steps(total: int, start: int, starts_over: Callable[[], bool]) -> Iterator[int]:
+    period = max(math.ceil(total / _WATCHES), _LEAST_STEPS_BETWEEN_WATCHES)
+    for step in progress("training", total, start):
+        # Before the step, so that a run which resumes here asks too.
+        if step and step % period == 0 and starts_over():
+            break
+        yield step
+    else:
+        if not starts_over():
+            return
+    yield from _steps(total, 0, starts_over)
 
 
 def take_step(batch_loss: BatchLoss, positions: Tensor, optimizer: Optimizer) -> Tensor:

@@ -8,14 +8,18 @@ from torch import Tensor
 from trapvine.config.classifier import Robust
 
 
+def radius_of(images: Tensor, settings: Robust) -> Tensor | float:
+    if not settings.contrast_cap:
+        return settings.radius
+    # The full radius would erase a dark image, and leave only its label to learn by heart.
+    down, across = (side // 4 for side in images.shape[2:])
+    middle = images[:, :, down : -down or None, across : -across or None]
+    return (settings.contrast_cap * middle.std((1, 2, 3), keepdim=True)).clamp_max(settings.radius)
+
+
 def perturbed(images: Tensor, settings: Robust, loss: Callable[[Tensor], Tensor]) -> Tensor:
     """Add noise and, if it is adversarial, climb `loss` from there."""
-    radius: Tensor | float = settings.radius
-    if settings.contrast_cap:
-        # The full radius would erase a dark image, and leave only its label to learn by heart.
-        down, across = (side // 4 for side in images.shape[2:])
-        middle = images[:, :, down : -down or None, across : -across or None]
-        radius = (settings.contrast_cap * middle.std((1, 2, 3), keepdim=True)).clamp_max(radius)
+    radius = radius_of(images, settings)
     if settings.noise == "sphere":
         noise = torch.randn_like(images)
         noise /= noise.square().mean((1, 2, 3), keepdim=True).sqrt()
