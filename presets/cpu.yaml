@@ -1,5 +1,5 @@
 # The TMM paper's matrix on a laptop, with one seed and one eps:
-#   snakemake --cores 2 --configfile presets/cpu.yaml
+#   trapvine run --cores 2 --configfile presets/cpu.yaml
 # docs/results-tmm.md has its results. The recipe was chosen on the calibration splits.
 
 name: cpu

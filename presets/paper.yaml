@@ -1,5 +1,5 @@
 # Both papers at full size, with their own settings. This takes GPU-days:
-#   snakemake --profile profiles/slurm --configfile presets/paper.yaml
+#   trapvine run --profile profiles/slurm --configfile presets/paper.yaml
 
 name: paper
 compute: {threads: 4}

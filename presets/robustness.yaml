@@ -1,5 +1,5 @@
 # Every detector against the whole adaptive suite, on a laptop:
-#   snakemake --cores 2 --configfile presets/robustness.yaml
+#   trapvine run --cores 2 --configfile presets/robustness.yaml
 # docs/results-robustness.md has its results. The recipes were chosen on the calibration splits.
 
 name: robustness

@@ -1,5 +1,5 @@
 # The VCAE paper on full MNIST, five times over, as in its authors' notebook. Minutes on a laptop:
-#   snakemake --cores 2 --configfile presets/vcae-mnist.yaml
+#   trapvine run --cores 2 --configfile presets/vcae-mnist.yaml
 
 name: vcae-mnist
 

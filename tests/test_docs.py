@@ -18,7 +18,7 @@ def pages_with(find):
     return pytest.mark.parametrize("page", list(filter(find, PAGES)), ids=lambda page: page.name)
 
 
-@pages_with(lambda page: page.name in ("guards.md", "methods.md", "README.md") and scripts(page))
+@pages_with(lambda page: page.name in ("guards.md", "monitor.md", "methods.md") and scripts(page))
 def test_python_examples_run(page, tiny_run, monkeypatch):
     monkeypatch.chdir(tiny_run)
     exec("\n".join(scripts(page)), {})

@@ -9,6 +9,7 @@ from trapvine.config.registry import DETECTORS
 from trapvine.detectors.detector import Detector, make_detector
 from trapvine.evaluation.onnx_export import to_onnx
 from trapvine.models.classifier import Classifier
+from trapvine.models.signals import log_entropy
 
 
 def untrained(architecture, shape, trap=None):
@@ -38,6 +39,18 @@ def test_the_graph_gives_the_guards_logits_and_margins(name, architecture, trap)
         logits, margin = session.run(["logits", "margin"], {"images": images.numpy()})
         np.testing.assert_allclose(logits, model(images), atol=1e-4)
         np.testing.assert_allclose(margin, detector.judge(images)["score"], atol=1e-4)
+
+
+class Entropy(Detector):
+    def signals(self, images):
+        gaps = 30 * images.mean((1, 2, 3))
+        return self.model(images), {"entropy": log_entropy(torch.stack([gaps, 0 * gaps], 1))}
+
+
+def test_the_entropy_of_a_confident_answer_survives_the_export():
+    detector = Entropy("own", DETECTORS["none"], untrained("small", (1, 12, 12)))
+    images = torch.linspace(0, 1, 100).view(-1, 1, 1, 1).repeat(1, 1, 12, 12)
+    assert to_onnx(detector, images)[1] < 1e-5
 
 
 class Random(Detector):

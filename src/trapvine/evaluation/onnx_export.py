@@ -31,7 +31,7 @@ def to_onnx(detector: Detector, images: Tensor) -> tuple[bytes, float]:
     # The trace has seen one image. Other images in other batch sizes show what it took for fixed.
     batches = [images[-1:], *images.split(detector.model.batch_size)]
     try:
-        with torch.no_grad(), warnings.catch_warnings(action="ignore"), _PoolingAsProducts():
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"), _MissingOperators():
             # The tracing exporter takes a tenth of the default one's time.
             torch.onnx.export(
                 guard,
@@ -84,12 +84,16 @@ class _Graph(nn.Module):
         return logits, worst_margin(logits, margins) + torch.zeros_like(logits[:, 0])
 
 
-class _PoolingAsProducts(TorchFunctionMode):
-    """ONNX has no adaptive pooling, which is needed where the cells do not divide the image."""
+class _MissingOperators(TorchFunctionMode):
+    """ONNX has no `log1p`, and no adaptive pooling into cells that do not divide the image."""
 
     def __torch_function__(
         self, function: Callable[..., Any], _: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        if function in (torch.log1p, Tensor.log1p):
+            # The exporter's own log(1 + x) loses a small x. This divides its rounding error out.
+            rounded = 1 + args[0]
+            return torch.where(rounded == 1, args[0], rounded.log() * args[0] / (rounded - 1))
         if function is not adaptive_avg_pool2d or args[1] in (1, (1, 1)):
             return function(*args, **kwargs or {})
         maps, cells = args

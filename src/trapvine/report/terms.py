@@ -37,6 +37,8 @@ _DETECTORS = {
     "tmm-o-paper": "tmm-o with the paper's fixed thresholds in place of calibrated ones.",
     "tmm-l": "TMM's live detector. It flags any query that lands in the trap.",
     "tmm-la": "tmm-l, which also flags any query of high entropy.",
+    "monitor": "Flags no single image. It raises an alarm when an attack's queries lie near each "
+    "other.",
     "trapdoor": "Flags activations that resemble those of patterns planted in training on purpose "
     "(Shan et al. 2020).",
     "mahalanobis": "Flags activations far from every class's mean (Lee et al. 2018).",
