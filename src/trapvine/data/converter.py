@@ -1,7 +1,6 @@
 """Decode delivered images to one shape, and stream them to disk."""
 
 import itertools
-import logging
 import math
 import os
 import shutil
@@ -13,7 +12,7 @@ import numpy as np
 
 from trapvine.config.data import DataSource, ModelInput
 from trapvine.core.errors import TrapvineError
-from trapvine.core.progress import progress
+from trapvine.core.progress import log, progress
 from trapvine.data.copies import SIGNATURE, signatures
 from trapvine.data.dataset import write_images
 from trapvine.data.delivered import Delivered, Named
@@ -26,8 +25,6 @@ _BATCH_BYTES, _BATCH_IMAGES = 2**20, 256
 # On smaller images, threads lose more to the interpreter lock than they gain.
 _THREADED_FROM_PIXELS = 200 * 200
 _ALIKE_WITHIN_LEVELS = 3
-
-log = logging.getLogger("trapvine")
 
 
 class _FormatChanged(Exception):

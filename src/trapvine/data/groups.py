@@ -1,15 +1,12 @@
 """Decide which images must stay in one split."""
 
-import logging
-
 import numpy as np
 import pandas as pd
 
+from trapvine.core.progress import log
 from trapvine.data.copies import connect, group_copies
 from trapvine.data.scenes import similar_frames
 from trapvine.data.sequences import consecutive_frames
-
-log = logging.getLogger("trapvine")
 
 
 def join_groups(

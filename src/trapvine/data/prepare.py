@@ -1,6 +1,5 @@
 """Turn any source into the one data set format."""
 
-import logging
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +9,12 @@ from trapvine.config.catalogue import BUILT_IN
 from trapvine.config.data import DataSource, ModelInput
 from trapvine.core import artifacts
 from trapvine.core.errors import TrapvineError
+from trapvine.core.progress import log
 from trapvine.data.converter import Converter
 from trapvine.data.dataset import EXCLUDED, SPLITS, write_description
 from trapvine.data.delivered import Delivered
 from trapvine.data.groups import join_groups
 from trapvine.data.splits import apply_limit, assign_splits
-
-log = logging.getLogger("trapvine")
 
 
 def prepare(

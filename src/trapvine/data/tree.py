@@ -1,6 +1,5 @@
 """The files of one source, sorted into images and others."""
 
-import logging
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -10,12 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from trapvine.core.errors import TrapvineError
+from trapvine.core.progress import log
 from trapvine.data.files import has_image_suffix, walk
 from trapvine.data.images import is_image
 from trapvine.data.source import MAX_IMAGES, Part, check_count, some
 from trapvine.data.split_names import SPLIT_NAMES, split_of
-
-log = logging.getLogger("trapvine")
 
 
 @dataclass

@@ -28,7 +28,7 @@ class Peak:
 
 
 def gap_p_value(heights: np.ndarray) -> float:
-    """The chance of so large a lead for the first of `heights`, which are sorted downwards.
+    """The chance of so large a gap below the first of `heights`, which are sorted downwards.
 
     Exact for the top values of a sample with an exponential tail, of any scale and offset: by
     Renyi's representation, each gap times its rank is then an independent exponential.
