@@ -76,7 +76,7 @@ def theirs(subject: Subject, images: Tensor, labels: Tensor, model: nn.Module) -
 
 
 def ours(subject: Subject, images: Tensor, labels: Tensor, model: nn.Module) -> Tensor:
-    return trapvine.evaluate(model, images, labels, subject.eps, subject.norm).robust
+    return trapvine.evaluate(model, (images, labels), subject.eps, subject.norm).robust
 
 
 def row(name: str, subject: Subject, sources: Path, work: Path) -> str:
