@@ -43,7 +43,7 @@ tmm:
       trap: {share: 0.03, opacity: [0.5, 0.99]}
     rival: *adversarial # the same with no trap
   train: null # clean, and what the detectors need; or a list: [clean, tmm]
-  attacks: [pgd, fgsm, margin, selective, low-frequency] # the last three know the detector
+  attacks: [pgd, fgsm, margin, low-frequency] # the last two know the detector
   detectors: null # hardened, tmm-o, tmm-l and tmm-la; or a list: [hardened, lid]
   eps: null # 4/255, but 0.2 on digits, which 4/255 does not fool; or a list: [2/255, 8/255]
   images: 128

@@ -109,8 +109,8 @@ def nes(victim: Victim, task: Task, sigma: float = 0.001, noise: Noise = torch.r
         probes = (attacked[rows] + sigma * torch.stack([directions, -directions], 1)).clamp(0, 1)
         asked = rows.repeat(2 * _NES_PAIRS)
         losses = margin_loss(victim(probes.flatten(0, 2), asked), task.labels[asked])
-        ahead, behind = losses.view(_NES_PAIRS, 2, -1, 1, 1, 1).unbind(1)
-        step = _NES_STEP_SHARE * task.eps * ((ahead - behind) * directions).sum(0).sign()
+        plus, minus = losses.view(_NES_PAIRS, 2, -1, 1, 1, 1).unbind(1)
+        step = _NES_STEP_SHARE * task.eps * ((plus - minus) * directions).sum(0).sign()
         change = (attacked[rows] + step - task.images[rows]).clamp(-task.eps, task.eps)
         attacked[rows] = (task.images[rows] + change).clamp(0, 1)
 

@@ -1,4 +1,4 @@
-"""Getting past a detector: Adam on one hinge for the class and one for each filter."""
+"""Getting past a detector: Adam on one term for the class and one for each filter."""
 
 import math
 
@@ -25,23 +25,20 @@ _LIVE_OVERSHOOT = 3
 _CLASS_WEIGHT = 2
 # A pixel is flat if its neighbours span less than this.
 _FLAT = 0.02
-# Steps that may change flat regions are smaller by this factor.
-_FLAT_STEP_SHARE = 0.3
 # With a larger budget, steps start as for this one and grow: coarse noise is easy to detect.
 _SUBTLE_EPS = 4 / 255
+# `descend_to` takes no longer steps than for this budget, however large its own.
+_COARSEST_EPS = 0.2
 _MOMENTUM, _SMOOTHING = 0.9, 0.999
 
 
 def descend_to(
-    search: Search, targets: Tensor, steps: int, step_share: float, smooth: bool = False
+    search: Search, targets: Tensor, steps: int, step_share: float, flat_share: float, smooth: bool
 ) -> None:
-    """Noise on a flat background is what a detector sees best.
-
-    So this first leaves flat regions alone, and then tries everywhere in smaller steps.
-    """
-    images, step = search.task.images, step_share * search.task.ball().per_value
-    for step_size in step * _textured(images), torch.full_like(images, _FLAT_STEP_SHARE * step):
-        _descend(search, targets, steps, step_size, _OVERSHOOT, smooth)
+    """A detector sees noise best on a flat background, so steps there are `flat_share` as long."""
+    eps = min(search.task.ball().per_value, _COARSEST_EPS)
+    shares = step_share * torch.where(_textured(search.task.images), 1.0, flat_share)
+    _descend(search, targets, steps, shares, eps, _OVERSHOOT, smooth)
 
 
 def low_frequency(
@@ -51,10 +48,12 @@ def low_frequency(
     search = Search(victim, task)
     *batch, height, width = task.images.shape
     coarse = (math.ceil(side / max(scale, 1)) for side in (height, width))
-    step_size = task.images.new_full((*batch, *coarse), step_share * search.eps)
+    shares = task.images.new_full((*batch, *coarse), step_share)
     live = victim.defence is not None and victim.defence.live
     for targets in search.targets(classes):
-        _descend(search, targets, steps, step_size, _LIVE_OVERSHOOT if live else _OVERSHOOT)
+        _descend(
+            search, targets, steps, shares, search.eps, _LIVE_OVERSHOOT if live else _OVERSHOOT
+        )
     return search.attacked
 
 
@@ -82,16 +81,20 @@ def _descend(
     search: Search,
     targets: Tensor,
     steps: int,
-    step_size: Tensor,
+    step_shares: Tensor,
+    eps: float,
     overshoot: float,
     smooth: bool = False,
 ) -> None:
-    """Optimise a change of `step_size`'s shape, which is stretched over the image."""
-    clean, size = search.task.images, step_size.shape[2:]
+    """Optimise a change of `step_shares`'s shape, which is stretched over the image.
+
+    With `smooth`, the loss has no hinges, and the steps shrink to nothing.
+    """
+    clean, size = search.task.images, step_shares.shape[2:]
     room_below, room_above = (
         adaptive_max_pool2d(room, size).clamp_max(search.eps) for room in (clean, 1 - clean)
     )
-    per_value = search.task.ball().per_value
+    step_size = step_shares * eps
     # Adam is written out because finished images leave the batch, and take their moments along.
     change, mean, square = (torch.zeros_like(step_size[search.rows]) for _ in range(3))
     for step in range(1, steps + 1):
@@ -114,9 +117,10 @@ def _descend(
         mean = mean[going].lerp(gradient[going], 1 - _MOMENTUM)
         square = square[going].lerp(gradient[going].square(), 1 - _SMOOTHING)
         spread = (square / (1 - _SMOOTHING**step)).sqrt() + 1e-12
-        warm_up = min(_SUBTLE_EPS / per_value, 1) ** max(1 - 2 * step / steps, 0)
+        rate = min(_SUBTLE_EPS / eps, 1) ** max(1 - 2 * step / steps, 0)
+        rate *= 1 - step / steps if smooth else 1
         direction = mean / (1 - _MOMENTUM**step) / spread
-        change = change.detach()[going] - warm_up * step_size[rows] * direction
+        change = change.detach()[going] - rate * step_size[rows] * direction
         change = change.clamp(-room_below[rows], room_above[rows])
         if search.task.norm == "l2":
             change = search.within_reach(clean[rows] + change) - clean[rows]

@@ -3,6 +3,8 @@
 It is in the spirit of Adaptive Auto Attack (Liu et al. 2022).
 """
 
+import math
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -18,8 +20,19 @@ from trapvine.attacks.unmasking import UnmaskedVictim
 # A success must pass the boundary by this share of the logits' size, to survive rounding.
 _RELATIVE_CLEARANCE = 2e-5
 # The runs of Adam against a detector: the target's rank by nearness, a factor on `step_share`,
-# and whether the loss is smooth.
-_ADAM_RUNS = ((0, 1, False), (0, 10, True), (1, 10, True), (2, 1, False))
+# a further one for flat regions, and whether the loss is smooth.
+_ADAM_RUNS = (
+    (0, 2, 1, True),
+    (1, 5, 0.3, True),
+    (0, 1, 0, False),
+    (0, 5, 0.3, True),
+    (2, 2, 1, True),
+    (0, 0.3, 1, False),
+    (1, 1, 1, True),
+    (2, 5, 0.3, True),
+)
+# The runs end after so many failures in a row, one for each image: a few stragglers get them all.
+_MOST_FAILURES = 16
 
 
 def margin(
@@ -34,26 +47,34 @@ def margin(
     targets = real.topk(min(classes, real.shape[1] - 1)).indices
     if logits.shape[1] > 2:
         targets = torch.column_stack([torch.full_like(task.labels, ANY), targets])
-    halving = partial(SuccessiveHalving, task, targets, victim.model.batch_size)
+
+    def halving(loss: Callable[..., tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+        objective, batch_size = partial(loss, victim, task), victim.model.batch_size
+        run = SuccessiveHalving(task, targets, batch_size, objective, search.rows)
+        return run.run(steps, queries), run.beaten
 
     # A live filter would flag the queries of a search that ignores it.
-    if not (filters and victim.defence and victim.defence.live):
-        fooling = halving(partial(_class_loss, victim, task), search.rows)
-        search.attacked = fooling.run(steps, queries)
-        search.rows = search.rows[fooling.beaten]
-        if not (filters and len(search.rows)):
+    if not (live := filters and victim.defence and victim.defence.live):
+        search.attacked, fooled = halving(_class_loss)
+        if not (filters and fooled.any()):
             return search.attacked
-        with torch.no_grad():
-            search.ask(search.attacked[search.rows])
-    if not len(search.rows):
-        return search.attacked
-    nearest = search.targets(min(classes, 3))
-    for rank, factor, smooth in _ADAM_RUNS:
-        if rank < len(nearest):
-            descend_to(search, nearest[rank], steps, factor * step_share, smooth)
-    if len(search.rows):
-        evading = halving(partial(_evasion_loss, victim, task), search.rows)
-        search.ask(evading.run(steps, queries))
+        search.rows = search.rows[fooled]
+        search.ask(search.attacked[fooled])
+        if not len(search.rows):
+            return search.attacked
+
+    nearest, failures = search.targets(min(classes, 3)), 0
+    if live:  # short steps on hinges are the likeliest to get there before any query is flagged
+        descend_to(search, nearest[0], math.ceil(steps / 5), step_share, flat_share=0, smooth=False)
+    for number, (rank, factor, flat_share, smooth) in enumerate(_ADAM_RUNS):
+        if not (left := len(search.rows)) or failures >= _MOST_FAILURES:
+            break
+        target = nearest[rank % len(nearest)]
+        descend_to(search, target, steps, factor * step_share, flat_share, smooth)
+        failures = failures + left if number and len(search.rows) == left else 0
+        # Adam suits a sharp detector, and long signed steps suit an adversarially trained model.
+        if not number and len(search.rows):
+            search.ask(halving(_evasion_loss)[0])
     return search.attacked
 
 

@@ -15,7 +15,7 @@ _FIRST_SIDE, _SHRINKING = 0.5, 0.12
 def query(victim: Victim, task: Task, steps: int) -> Tensor:
     """After Square (Andriushchenko et al. 2020): repaint a square, and keep it if that helps.
 
-    It first works towards a wrong real class that is also ahead of the trap. Once there, it stays
+    It first works towards a wrong real class that also outscores the trap. Once there, it stays
     there, and lowers the detector's score.
     """
     search = Search(victim, task)

@@ -93,7 +93,7 @@ class Margin(TypedOptions):
 
     @property
     def passes(self) -> float:
-        # Against a detector that holds: eight runs of Adam, and two of successive halving.
+        # Against a detector that holds: up to eight runs of Adam, and two of successive halving.
         return GRADIENT * (20 * self.steps + 5 * self.classes) + self.queries + _CHOOSING_TARGETS
 
 

@@ -44,7 +44,7 @@ class Tmm(Settings):
     """A catalogue of named recipes."""
     train: Choices[Name] | None = None
     """The recipes to train. Empty means the first plain one, and the first for each detector."""
-    attacks: Choices[Name] = ["pgd", "fgsm", "margin", "selective", "low-frequency"]
+    attacks: Choices[Name] = ["pgd", "fgsm", "margin", "low-frequency"]
     """Built-in attacks, or entries of `own_attacks`."""
     modes: Annotated[Choices[Mode], Field(min_length=1)] = ["untargeted", "targeted"]
     """Each attack runs in those of the modes that it has."""

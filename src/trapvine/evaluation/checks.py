@@ -27,7 +27,7 @@ def check_rows(sweep: pd.DataFrame) -> Iterator[Row]:
         # Rounded, since no attack gets past a random detector every time.
         rates = rows["lost"].round().groupby([rows["effort"], rows["eps"]]).mean()
         curve = rates[USUAL]
-        fall, added, ahead = (
+        fall, added, excess = (
             (curve.cummax() - curve).max(),
             *((rates[effort] - curve).dropna().item() for effort in (DOUBLED, BLIND)),
         )
@@ -35,7 +35,7 @@ def check_rows(sweep: pd.DataFrame) -> Iterator[Row]:
             "grows_with_eps": (fall == 0, fall),
             "complete_at_eps_1": (curve[1.0] == 1, curve[1.0]),
             "enough_steps": (round(added, 9) < _MOST_FROM_DOUBLING, added),
-            "gradients_help": (ahead <= 0, ahead),
+            "gradients_help": (excess <= 0, excess),
         }
         shared = dict(zip(DEFENCE, key, strict=True)) | {"n_eligible": rows["row"].nunique()}
         for check, (passed, value) in outcomes.items():
