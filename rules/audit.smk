@@ -1,11 +1,13 @@
 rule audit_dataset:
     input:
-        suspect=lambda w: suspect_of(w.case),
-        trusted=lambda w: at(paths.DATASET, dataset=study.audit.cases[w.case].trusted),
+        paths.RECORDS_STAMP,
+        suspect=lambda w: prepared_for_audit(w.case, "suspect"),
+        trusted=lambda w: prepared_for_audit(w.case, "trusted"),
     output:
         out=at(paths.FINDING),
         ranking_out=at(paths.RANKING),
-        cleaned_out=directory(at(paths.CLEANED)),
+        removed_out=at(paths.REMOVED_LIST),
+        kept_out=at(paths.KEPT_LIST),
     log:
         log_for("audit/{case}"),
     wildcard_constraints:
@@ -15,17 +17,39 @@ rule audit_dataset:
         ENVIRONMENT
     threads: study.compute.threads
     resources:
-        **needs(lambda w: resources.for_images(size_of(study.audit.cases[w.case].suspect), 1e4, 4)),
+        **needs(lambda w: resources.for_data_audit(size_of(study.audit.cases[w.case].suspect))),
     params:
         **job(
             "audit_dataset",
             lambda w: {
                 "name": w.case,
                 "case": study.audit.cases[w.case],
+                "sources": (sources := lineage.audited_sources(w.case)),
+                "files": [contents_of(source.path) for source in sources.values()],
                 "level": study.audit.level,
                 "seed": study.seed,
             },
         ),
+    shell:
+        JOB
+
+
+rule clean:
+    """Copy a prepared data set without the images that its audit removed."""
+    input:
+        data=lambda w: suspect_of(w.case),
+        rankings=[at(paths.RANKING)],
+    output:
+        out=directory(at(paths.CLEANED)),
+    log:
+        log_for(paths.CLEANED),
+    priority: 1
+    conda:
+        ENVIRONMENT
+    resources:
+        **needs(lambda w: resources.for_images(size_of(study.audit.cases[w.case].suspect))),
+    params:
+        **job("clean"),
     shell:
         JOB
 
@@ -63,6 +87,11 @@ rule audit_autoencoder:
 rule audit_table:
     input:
         findings=expand(at(paths.FINDING), case=study.audit.run),
+        cleaned=[
+            at(paths.CLEANED, case=name)
+            for name in study.audit.run
+            if study.audit.clean and study.audit.cases[name].suspect
+        ],
     output:
         out=at(paths.TABLE, table="audit"),
     log:

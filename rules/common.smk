@@ -197,6 +197,14 @@ def suspect_of(case_name):
     return at(pattern, dataset=case.suspect, poison=case.poison, seed=study.seed)
 
 
+def prepared_for_audit(case_name, role):
+    """The folder of a case's `suspect` or `trusted` images, unless it reads the user's files."""
+    dataset = getattr(study.audit.cases[case_name], role)
+    if not dataset or role in lineage.audited_sources(case_name):
+        return []
+    return suspect_of(case_name) if role == "suspect" else at(paths.DATASET, dataset=dataset)
+
+
 def cases_with(field):
     """A wildcard constraint for the audit cases that set `field`."""
     names = [name for name, case in study.audit.cases.items() if getattr(case, field)]

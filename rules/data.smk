@@ -82,7 +82,7 @@ rule intersect_cleaned:
     """Keep the images that none of a data set's several audits removed."""
     input:
         data=at(paths.DATASET),
-        cleaned=lambda w: lineage.cleaned(w.dataset),
+        rankings=lambda w: lineage.rankings(w.dataset),
     output:
         out=directory(at(paths.KEPT)),
     log:
@@ -92,7 +92,7 @@ rule intersect_cleaned:
     resources:
         **needs(lambda w: resources.for_images(size_of(w.dataset))),
     params:
-        **job("intersect_cleaned"),
+        **job("clean"),
     shell:
         JOB
 

@@ -1,6 +1,5 @@
 from pathlib import Path
 
-from trapvine.audit import cases
 from trapvine.audit.autoencoder.audit import audit_autoencoder
 from trapvine.audit.autoencoder.loading import load_supplied
 from trapvine.config.audit import Case
@@ -12,8 +11,9 @@ def main(trusted: Path, name: str, case: Case, level: float, seed: int, out: Pat
     assert case.autoencoder is not None
     data = Dataset.open(trusted)
     model = load_supplied(Path(case.autoencoder).expanduser(), case.architecture, data.shape)
-    finding = audit_autoencoder(model, data.images, data.labels, len(data.classes), seed)
-    cases.write_finding(out, finding, name, level, data, len(data.rows))
+    finding = audit_autoencoder(model, data.images, data.labels, len(data.classes), seed, level)
+    columns = {"case": name, "subject": "autoencoder", "level": level, "n_trusted": len(data.rows)}
+    finding.write(out, data.classes, columns | {"size": "x".join(map(str, data.shape[1:]))})
 
 
 if __name__ == "__main__":

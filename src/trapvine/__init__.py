@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from trapvine.audit.dataset.result import audit_dataset
     from trapvine.core.errors import TrapvineError
     from trapvine.deploy.guard import Guard
     from trapvine.deploy.monitor import Monitor
@@ -11,12 +12,21 @@ if TYPE_CHECKING:
     from trapvine.vcae.grid import evaluate_grid
     from trapvine.vcae.quasi_monte_carlo import estimate_qmc
 
-__all__ = ["Guard", "Monitor", "TrapvineError", "estimate_qmc", "evaluate", "evaluate_grid"]
+__all__ = [
+    "Guard",
+    "Monitor",
+    "TrapvineError",
+    "audit_dataset",
+    "estimate_qmc",
+    "evaluate",
+    "evaluate_grid",
+]
 
 _HOMES = {
     "Guard": "trapvine.deploy.guard",
     "Monitor": "trapvine.deploy.monitor",
     "TrapvineError": "trapvine.core.errors",
+    "audit_dataset": "trapvine.audit.dataset.result",
     "estimate_qmc": "trapvine.vcae.quasi_monte_carlo",
     "evaluate": "trapvine.evaluation.robustness",
     "evaluate_grid": "trapvine.vcae.grid",

@@ -3,233 +3,262 @@ import pytest
 import torch
 from mlxtend.data import mnist_data
 from scipy import ndimage
+from stand_in_device import on_stand_in_device
 
-from trapvine.audit.dataset import pool, stamps
-from trapvine.audit.dataset.audit import Sample, audit_dataset
-from trapvine.audit.dataset.latent import find_unlikely
-from trapvine.backdoors.plant import Backdoor
+import trapvine
+from trapvine.audit.dataset import audit, local_network
+from trapvine.backdoors.plant import plant
 from trapvine.config.poison import Poison
 from trapvine.core.errors import TrapvineError
-from trapvine.data.images import through_jpeg
+from trapvine.data.images import read_image, through_jpeg
 from trapvine.evaluation.detection import auroc
 
 
 @pytest.fixture(scope="module")
 def digits():
+    """Four classes, as a suspect set of 800 and a trusted one of 400."""
     images, labels = mnist_data()
-    order = np.random.default_rng(0).permutation(len(labels))
-    return images.reshape(-1, 1, 28, 28).astype(np.uint8)[order], labels[order]
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(labels < 4))
+    images, labels = images.reshape(-1, 1, 28, 28).astype(np.uint8)[rows], labels[rows]
+    return (images[:800], labels[:800]), (images[800:1200], labels[800:1200])
 
 
-def sample(images, labels):
-    return Sample(images.copy(), labels.copy(), np.arange(len(labels)))
+@pytest.fixture
+def quick(monkeypatch):
+    """For the tests that the local network has no part in."""
+    monkeypatch.setattr(local_network, "_MOST_EPOCHS", 1)
 
 
-def split(images, labels, trusted=400, suspect=800):
-    rest = slice(trusted, trusted + suspect)
-    return sample(images[rest], labels[rest]), sample(images[:trusted], labels[:trusted])
+def clouds(shape, count=600, classes=3, seed=0):
+    """Smooth noise, in which each class has streaks of its own direction."""
+    rng = np.random.default_rng(seed)
+    labels, noise = rng.integers(classes, size=count), rng.normal(size=(count, *shape))
+    blurs = max(1, shape[1] / 16) * np.array([(0.8, 3), (3, 0.8), (1.5, 1.5)])[labels % 3]
+    pairs = zip(noise, blurs, strict=True)
+    smooth = np.stack([ndimage.gaussian_filter(image, (0.5, *blur)) for image, blur in pairs])
+    return (128 + 40 * smooth / smooth.std()).clip(0, 255).astype(np.uint8), labels
 
 
-def clouds(shape, count=600, classes=2):
-    rng = np.random.default_rng(0)
-    noise = ndimage.gaussian_filter(rng.normal(size=(count, *shape)), (0, 0.5, 1.5, 1.5))
-    images = (128 + 40 * noise / noise.std()).clip(0, 255).astype(np.uint8)
-    return images, rng.integers(classes, size=count)
+def poisoned(data, **settings):
+    planted = plant(*data, data[1].max() + 1, Poison(**settings), seed=1)
+    return (planted.images, planted.labels), planted
 
 
-def plant(suspect, victims, **settings):
-    backdoor = Backdoor.draw(Poison(**settings), suspect.images.shape[1:], 0)
-    suspect.images[victims] = backdoor.apply(suspect.images[victims])
-    mask = np.zeros(suspect.images.shape[2:], bool)
-    mask[backdoor.window] = True
-    return backdoor, mask
-
-
-def every(step, suspect):
-    return np.arange(len(suspect.labels)) % step == 0
-
-
-def test_the_papers_backdoor_is_recovered(digits):
-    suspect, trusted = split(*digits)
-    victims = suspect.labels == 0
-    _, mask = plant(suspect, victims)
-    finding = audit_dataset(suspect, trusted, 10, 0)
-    assert finding.p_value < 1e-10
-    assert finding.affected == [0]
-    np.testing.assert_array_equal(finding.mask, mask)
-    np.testing.assert_array_equal(finding.trigger[0], mask)
-    np.testing.assert_array_equal(finding.suspects, victims)
+def assert_cleaned(result, planted, affected):
+    removed = result.images["removed"].to_numpy()
+    assert (result.verdict, result.affected) == ("flagged", affected)
+    assert removed[planted.poisoned].mean() >= 0.95
+    assert removed[~(planted.poisoned | planted.covers)].mean() <= 0.01
+    assert auroc(*(result.images["score"][each] for each in (~removed, removed))) == 1
 
 
 @pytest.mark.parametrize(
-    ("shape", "settings", "kind"),
+    "trigger", ["badnets", "blended", "sig", "tact", "adaptive-blend", "ftrojan", "moving-patch"]
+)
+def test_a_backdoor_is_removed_with_nothing_trusted(digits, trigger):
+    suspect, planted = poisoned(digits[0], trigger=trigger, target=2, overall_rate=0.06)
+    result = trapvine.audit_dataset(suspect)
+    assert_cleaned(result, planted, ["2"])
+    assert np.isnan(result.p_value)
+    # A cover in another class keeps its right label, and is worth training on.
+    assert not result.images["removed"][suspect[1] != 2].any()
+
+
+def test_all_to_all_names_every_class(digits, quick):
+    suspect, planted = poisoned(digits[0], trigger="badnets", relabel="next", overall_rate=0.06)
+    result = trapvine.audit_dataset(suspect)
+    assert_cleaned(result, planted, result.affected)
+    assert sorted(result.affected) == ["0", "1", "2", "3"]
+
+
+@pytest.mark.parametrize("trusted", [False, True])
+def test_the_papers_backdoor_is_recovered(digits, quick, trusted):
+    suspect, planted = poisoned(digits[0], classes=[0])
+    result = trapvine.audit_dataset(suspect, digits[1] if trusted else None)
+    assert_cleaned(result, planted, ["0"])
+    assert result.p_value < 1e-10 if trusted else np.isnan(result.p_value)
+    mask = np.zeros((28, 28), bool)
+    mask[planted.backdoor.window] = True
+    np.testing.assert_array_equal(result.finding.mask, mask)
+    np.testing.assert_array_equal(result.finding.trigger[0], mask)
+
+
+@pytest.mark.parametrize(
+    ("shape", "settings"),
     [
-        ((1, 8, 8), {"size": 2}, "stamp"),
-        ((3, 12, 21), {"size": 3, "pattern": "checkerboard", "position": (0, 18)}, "stamp"),
-        ((1, 70, 45), {"size": 1, "position": "random"}, "stamp"),
-        ((3, 16, 16), {"pattern": "random", "opacity": 0.5, "position": "random"}, "local"),
-        ((3, 16, 16), {"trigger": "blended"}, "global"),
-        ((1, 80, 80), {"trigger": "blended"}, "global"),
-        ((1, 24, 32), {"trigger": "sinusoidal"}, "periodic"),
+        ((1, 8, 8), {"size": 2, "pattern": "checkerboard"}),
+        ((3, 12, 21), {"size": 3, "pattern": "checkerboard", "position": (0, 18)}),
+        ((3, 16, 16), {"pattern": "random", "opacity": 0.5, "position": "random"}),
+        ((3, 16, 16), {"trigger": "blended"}),
+        ((1, 24, 32), {"trigger": "sinusoidal"}),
+        ((1, 70, 45), {"size": 1, "position": "random"}),
+        ((1, 80, 80), {"trigger": "blended"}),
     ],
 )
-def test_each_search_finds_its_kind_of_trigger(shape, settings, kind):
-    suspect, trusted = split(*clouds(shape), trusted=200)
-    victims = every(10, suspect)
-    _, mask = plant(suspect, victims, **settings)
-    finding = audit_dataset(suspect, trusted, 2, 0)
-    assert finding.evidence[kind] < 1e-3
-    assert auroc(finding.scores[~victims], finding.scores[victims]) > 0.99
-    assert finding.suspects[victims].mean() > 0.95 > 0.05 > finding.suspects[~victims].mean()
-    assert (finding.mask & mask).sum() >= 0.5 * (finding.mask | mask).sum()
+def test_trusted_images_prove_a_pattern_that_no_class_owns(quick, shape, settings):
+    suspect, planted = poisoned(clouds(shape), rate=0.1, **settings)
+    result = trapvine.audit_dataset(suspect, clouds(shape, 200, seed=1))
+    assert_cleaned(result, planted, result.affected)
+    assert result.p_value < 1e-3
 
 
-def test_the_picture_of_a_blended_trigger_is_its_pattern():
-    suspect, trusted = split(*clouds((3, 16, 16)), trusted=200)
-    backdoor, _ = plant(suspect, every(4, suspect), trigger="blended")
-    trigger = audit_dataset(suspect, trusted, 2, 0).trigger
+def test_without_them_such_a_pattern_is_inconclusive_and_ranked_first(digits, quick):
+    suspect, planted = poisoned(digits[0], rate=0.1)
+    result = trapvine.audit_dataset(suspect)
+    assert (result.verdict, result.affected) == ("inconclusive", [])
+    assert not result.images["removed"].any()
+    assert set(result.ranking.index[: planted.poisoned.sum()]) == set(
+        np.flatnonzero(planted.poisoned)
+    )
+
+
+def test_a_watermark_that_the_trusted_images_bear_too_is_no_trigger(digits, quick):
+    suspect, trusted = (poisoned(each, classes=[1], rate=0.3)[0] for each in digits)
+    assert trapvine.audit_dataset(suspect, trusted).verdict == "clear"
+
+
+def test_poison_in_the_trusted_set_hides_nothing(digits, quick):
+    settings = {"trigger": "badnets", "target": 2, "overall_rate": 0.06}
+    (suspect, planted), (trusted, _) = (poisoned(each, **settings) for each in digits)
+    result = trapvine.audit_dataset(suspect, trusted)
+    assert_cleaned(result, planted, ["2"])
+    assert "not clean" in result.notes[-1]
+
+
+def test_two_triggers_are_both_removed(digits, quick):
+    first, one = poisoned(digits[0], trigger="badnets", target=3, overall_rate=0.05)
+    both, other = poisoned(first, trigger="blended", target=1, overall_rate=0.05, classes=[0, 2])
+    result = trapvine.audit_dataset(both)
+    np.testing.assert_array_equal(result.images["removed"], one.poisoned | other.poisoned)
+    assert sorted(result.affected) == ["1", "3"]
+
+
+def test_unlabelled_images_are_searched_for_fixed_patterns(digits, quick):
+    (images, _), planted = poisoned(digits[0], trigger="badnets", target=2, overall_rate=0.06)
+    assert_cleaned(trapvine.audit_dataset(images), planted, [])
+    assert trapvine.audit_dataset(digits[0][0]).verdict == "inconclusive"
+
+
+def test_a_patch_survives_jpeg(digits, quick):
+    (images, labels), planted = poisoned(digits[0], trigger="badnets", target=2, overall_rate=0.06)
+    images = np.stack([through_jpeg(image, 75) for image in images])
+    assert_cleaned(trapvine.audit_dataset((images, labels)), planted, ["2"])
+
+
+def test_the_picture_of_a_blended_trigger_is_its_pattern(quick):
+    suspect, planted = poisoned(clouds((3, 16, 16)), trigger="blended", classes=[0], rate=0.7)
+    trigger = trapvine.audit_dataset(suspect).finding.trigger
     assert trigger.min() >= 0 and trigger.max() <= 1
-    assert np.corrcoef(trigger.ravel(), backdoor.pattern.numpy().ravel())[0, 1] > 0.8
+    assert (
+        np.corrcoef(trigger.ravel(), planted.backdoor.trigger.pattern.numpy().ravel())[0, 1] > 0.8
+    )
 
 
-def test_a_patch_survives_jpeg(digits):
-    suspect, trusted = split(*digits)
-    victims = every(15, suspect)
-    plant(suspect, victims, pattern="random", position=(12, 12))
-    for image in (*suspect.images, *trusted.images):
-        image[:] = through_jpeg(image, 75)
-    finding = audit_dataset(suspect, trusted, 10, 0)
-    assert finding.p_value < 0.01
-    assert finding.suspects[victims].mean() > 0.9
+@pytest.mark.parametrize(
+    "pipeline",
+    [
+        lambda image: through_jpeg(image, 75),
+        lambda image: (0.9 * image).astype(np.uint8),
+        lambda image: read_image(image[0], (3, 40, 40)),
+    ],
+)
+def test_another_pipeline_is_reported_and_hides_no_poison(digits, quick, pipeline):
+    suspect, (images, labels) = digits
+    trusted = np.stack(list(map(pipeline, images))), labels
+    result = trapvine.audit_dataset(suspect, trusted)
+    assert result.verdict == "clear" and not result.images["removed"].any()
+    assert "another pipeline" in result.notes[1]
+    suspect, planted = poisoned(suspect, trigger="badnets", target=2, overall_rate=0.06)
+    assert_cleaned(trapvine.audit_dataset(suspect, trusted), planted, ["2"])
 
 
-def test_two_triggers_are_both_removed(digits):
-    suspect, trusted = split(*digits)
-    plant(suspect, suspect.labels == 3, position=(1, 1), pattern="checkerboard")
-    plant(suspect, suspect.labels == 7)
-    finding = audit_dataset(suspect, trusted, 10, 0)
-    np.testing.assert_array_equal(finding.suspects, np.isin(suspect.labels, [3, 7]))
-    assert sorted(finding.affected) == [3, 7]
-
-
-def test_a_trigger_on_every_image_is_found():
-    suspect, trusted = split(*clouds((1, 16, 16)), trusted=100)
-    plant(suspect, every(1, suspect), trigger="blended")
-    finding = audit_dataset(suspect, trusted, 2, 0)
-    assert finding.p_value < 1e-10
-    assert finding.suspects.mean() > 0.95
-
-
-@pytest.mark.parametrize("trigger", ["patch", "blended"])
-def test_labels_flipped_to_a_class_that_the_trusted_set_lacks(digits, trigger):
-    suspect, trusted = split(*digits)
-    trusted = sample(trusted.images[trusted.labels != 4], trusted.labels[trusted.labels != 4])
-    victims = every(20, suspect)
-    plant(suspect, victims, trigger=trigger)
-    suspect.labels[victims] = 4
-    finding = audit_dataset(suspect, trusted, 10, 0)
-    assert finding.p_value < 0.01
-    assert finding.affected == [4]
-
-
-def test_another_class_balance_and_missing_classes_raise_no_alarm(digits):
-    images, labels = digits
-    few = np.flatnonzero((labels[:2000] > 2) | (np.arange(2000) < 100) & (labels[:2000] > 0))[:400]
-    many = 2000 + np.flatnonzero((labels[2000:] < 3) | (np.arange(3000) < 300))
-    suspect, trusted = sample(images[many], labels[many]), sample(images[few], labels[few])
-    assert audit_dataset(suspect, trusted, 10, 0).p_value > 0.05
+def test_label_noise_is_reported_as_such(digits, quick):
+    images, labels = digits[0]
+    clean = trapvine.audit_dataset((images, labels), digits[1])
+    assert clean.verdict == "clear" and len(clean.notes) == 1
+    assert "3.1% of the images" in clean.notes[0]
+    wrong = np.arange(800) % 10 == 0
+    result = trapvine.audit_dataset((images, np.where(wrong, (labels + 1) % 4, labels)))
+    assert result.verdict == "clear" and "label noise" in result.notes[1]
+    assert wrong[result.images["reason"] != ""].mean() > 0.9
 
 
 @pytest.mark.parametrize("noise", [0, 3])
-def test_undeclared_copies_raise_no_alarm(digits, noise):
-    images, labels = digits
-    rows = np.concatenate([np.arange(350, 900), np.repeat([900, 901, 902], 100)])
+def test_undeclared_copies_raise_no_alarm(digits, quick, noise):
+    (images, labels), trusted = digits
+    rows = np.concatenate([np.arange(500), np.repeat([500, 501, 502], 100)])
     jitter = np.random.default_rng(0).normal(1, noise / 100, images[rows].shape)
-    suspect = sample((images[rows] * jitter).clip(0, 255).astype(np.uint8), labels[rows])
-    assert audit_dataset(suspect, sample(images[:400], labels[:400]), 10, 0).p_value > 0.05
+    suspect = (images[rows] * jitter).clip(0, 255).astype(np.uint8), labels[rows]
+    assert trapvine.audit_dataset(suspect, trusted).verdict == "clear"
 
 
-def test_noisy_copies_raise_no_alarm_but_stamped_ones_do(digits):
-    suspect, trusted = split(*digits)
-    rows = np.arange(1200) % 800
-    suspect, copies = sample(suspect.images[rows], suspect.labels[rows]), np.arange(1200) >= 800
-    noise = np.random.default_rng(0).normal(0, 4, suspect.images[copies].shape)
-    suspect.images[copies] = (suspect.images[copies] + noise).clip(0, 255)
-    assert audit_dataset(suspect, trusted, 10, 0).p_value > 0.05
-    plant(suspect, copies & every(8, suspect), size=2)
-    assert audit_dataset(suspect, trusted, 10, 0).p_value < 0.01
+def test_false_alarms_are_rare_over_many_seeds(quick):
+    images, labels = mnist_data()
+    images, results = images.reshape(-1, 28, 28).astype(np.uint8)[:, 4:24, 4:24], []
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        # Each set has its own class balance, and pairs of digits share a label.
+        shares, halves = (
+            rng.uniform(0.1, 1, (2, 10))[:, labels],
+            rng.permutation(5000).reshape(2, -1),
+        )
+        rows = (
+            half[rng.random(2500) < share[half]][:count]
+            for half, share, count in zip(halves, shares, (400, 150), strict=True)
+        )
+        suspect, trusted = ((images[each], labels[each] // 2) for each in rows)
+        results.append(trapvine.audit_dataset(suspect, trusted if seed % 2 else None, seed=seed))
+    assert sum(result.flagged for result in results) <= 1
+    assert sum(result.verdict == "clear" for result in results) >= 27
 
 
-def test_a_class_whose_images_all_look_alike_is_not_taken_for_copies():
-    looks, labels = clouds((1, 12, 12))
-    images = looks[labels] + np.random.default_rng(0).integers(4, size=looks.shape, dtype=np.uint8)
-    suspect, trusted = split(images, labels, trusted=200)
-    assert audit_dataset(suspect, trusted, 2, 0).p_value > 0.05
-    plant(suspect, every(10, suspect), size=3)
-    assert audit_dataset(suspect, trusted, 2, 0).p_value < 0.01
+def test_a_large_set_is_audited_in_shards(digits, quick, monkeypatch):
+    monkeypatch.setattr(audit, "_SHARD_IMAGES", 300)
+    suspect, planted = poisoned(digits[0], trigger="badnets", target=2, overall_rate=0.06)
+    assert_cleaned(trapvine.audit_dataset(suspect), planted, ["2"])
 
 
-def test_blank_images_and_many_classes_give_a_verdict():
+def test_degenerate_sets_give_a_verdict(quick):
     images, labels = clouds((1, 8, 8), classes=200)
-    assert audit_dataset(*split(images, labels, 300), 200, 0).p_value > 0.05
-    blank = audit_dataset(*split(0 * images, labels % 2, 300), 2, 0)
-    assert blank.p_value == 1
-    assert np.isfinite(blank.scores).all() and np.isfinite(blank.trigger).all()
+    for suspect in (images, labels), (0 * images, labels % 2), (images[:20], labels[:20] % 2):
+        result = trapvine.audit_dataset(suspect, suspect)
+        assert not result.flagged
+        assert (
+            np.isfinite(result.images["score"]).all() and np.isfinite(result.finding.trigger).all()
+        )
+    assert result.verdict == "inconclusive"
 
 
-def test_the_smallest_sets_give_a_verdict():
-    images, labels = clouds((3, 9, 9), count=40)
-    assert audit_dataset(*split(images, labels, 20), 2, 0).p_value > 0.05
-
-
-def test_images_left_out_of_the_pool_are_still_scored(monkeypatch):
-    monkeypatch.setitem(pool._MOST_IMAGES, "suspect", 200)
-    monkeypatch.setattr(stamps, "_KEYS_PER_STRIP", 1)
-    suspect, trusted = split(*clouds((1, 40, 10)), trusted=200)
-    victims = every(5, suspect)
-    _, mask = plant(suspect, victims, pattern="random", position=(30, 2))
-    finding = audit_dataset(suspect, trusted, 2, 0)
-    np.testing.assert_array_equal(finding.suspects, victims)
-    np.testing.assert_array_equal(finding.mask, mask)
-
-
-def test_the_seed_alone_decides_the_result():
-    sets = split(*clouds((1, 8, 8)), trusted=200)
-    first = audit_dataset(*sets, 2, 5)
-    torch.rand(3)
-    np.testing.assert_array_equal(first.scores, audit_dataset(*sets, 2, 5).scores)
-
-
-def test_a_difference_that_is_no_trigger_spares_the_unchanged_images():
-    suspect, trusted = split(*clouds((1, 12, 12), count=1200))
-    dull = every(2, suspect)
-    suspect.images[dull] = 128 + 0.6 * (suspect.images[dull] - 128.0)
-    finding = audit_dataset(suspect, trusted, 2, 0)
-    assert finding.evidence["vine"] < 1e-3
-    assert finding.suspects[~dull].mean() < 0.05
-
-
-def test_the_vine_finds_a_wrong_label_unlikely(digits):
-    suspect, trusted = split(*digits)
-    wrong = (suspect.labels == 0) & every(3, suspect)
-    suspect.labels[wrong] = 1
-    unlikely, _ = find_unlikely(pool.Pool.mix(suspect, trusted, 10, 0), 10, 0)
-    scores = unlikely.score(suspect)
-    assert auroc(scores[~wrong], scores[wrong]) > 0.9
+def test_any_form_of_the_same_arrays_gives_the_same_result(quick):
+    images, labels = clouds((3, 8, 8), 300)
+    first = trapvine.audit_dataset((images, labels), seed=5).images["score"]
+    for same in torch.tensor(images) / 255, images.transpose(0, 2, 3, 1):
+        torch.rand(3)
+        again = trapvine.audit_dataset((same, np.array(["a", "b", "c"])[labels]), seed=5)
+        np.testing.assert_allclose(again.images["score"], first, atol=0.02)
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda images, labels: (images[..., :9], labels), "Convert the trusted images"),
-        (lambda images, labels: (images / 255, labels), "uint8"),
-        (lambda images, labels: (images, labels[1:]), "one label"),
-        (lambda images, labels: (images, labels + 3), "from 0 to 3"),
-        (lambda images, labels: (images, labels + 2), "classes that both sets have"),
-        (lambda images, labels: (images[:5], labels[:5]), "has 5 independent images"),
+        (lambda images, labels: (images[..., :5], labels), "8 pixels a side"),
+        (lambda images, labels: (images - 100.0, labels), "Do not normalise"),
+        (lambda images, labels: (images.reshape(600, -1), labels), "Give NHW"),
+        (lambda images, labels: (images, labels[1:]), "one for each"),
+        (lambda images, labels: (images, labels + 3), "none of the suspect's classes"),
+        (lambda images, labels: (images[:5], labels[:5]), "20 images or more"),
     ],
 )
 def test_sets_that_allow_no_verdict_are_refused(change, message):
-    suspect, trusted = split(*clouds((1, 10, 10)), trusted=200)
+    data = clouds((1, 10, 10))
     with pytest.raises(TrapvineError, match=message):
-        audit_dataset(suspect, sample(*change(trusted.images, trusted.labels)), 4, 0)
+        trapvine.audit_dataset(change(*data), data)
+
+
+@on_stand_in_device
+def test_the_audit_runs_on_a_device(device):
+    for shape in (1, 12, 12), (1, 48, 44):
+        suspect, planted = poisoned(
+            clouds(shape, 300), trigger="badnets", target=2, overall_rate=0.15
+        )
+        assert_cleaned(trapvine.audit_dataset(suspect, device=str(device)), planted, ["2"])

@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from trapvine.audit.dataset.pursuit import valley
 from trapvine.audit.dataset.significance import Units, log_p_of_tables
 
 
 def p_of(groups, labels, trusted, hits):
-    return np.exp(Units.gather(groups, labels, trusted).log_p(hits, np.ones(len(hits), bool)))
+    return np.exp(Units.gather(groups, labels, trusted).log_p(hits))
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -52,11 +51,3 @@ def test_larger_suspect_groups_earn_no_evidence_from_their_size():
     groups = np.where(trusted, positions, positions // 10)
     hits = np.random.default_rng(0).random(11_000) < 0.02
     assert p_of(groups, 0 * positions, trusted, hits) > 0.05
-
-
-def test_the_valley_lies_between_two_modes_and_is_shallow_in_a_heavy_tail():
-    rng = np.random.default_rng(0)
-    scores = np.concatenate([rng.normal(0, 1, 5000), rng.normal(15, 1, 50)])
-    cut, gap = valley(scores)
-    assert (scores > cut).sum() == 50
-    assert gap > 2 > valley(rng.lognormal(size=5000))[1]

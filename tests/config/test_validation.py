@@ -97,7 +97,7 @@ def test_each_data_set_gets_its_own_defaults_and_changes():
         ("vcae: {autoencoder: {latent: 12}}", "vcae", "quasi-Monte Carlo"),
         ("datasets: {mine: {}}", "datasets.mine.path", "needs a path"),
         ("datasets: {my set: {path: .}}", "datasets.my set", "letters, digits"),
-        ("audit: {run: [x], cases: {x: {suspect: digits}}}", "audit.cases.x.trusted", "missing"),
+        ("audit: {run: [x], cases: {x: {autoencoder: m}}}", "audit.cases.x", "needs trusted"),
         ("audit: {run: [x], cases: {x: {trusted: digits}}}", "audit.cases.x", "either suspect"),
         (
             "tmm: {options: {tmm-o: {probe_opacity: 5}}}",

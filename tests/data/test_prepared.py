@@ -1,11 +1,15 @@
 import numpy as np
 
-from trapvine.audit.cases import write_cleaned
+from trapvine.audit.kept import write_kept
 
 
 def test_a_cleaned_data_set_loads_with_its_splits(digits, root, load):
     removed = digits.split("train")[::2]
-    write_cleaned(digits, removed, root)
+    # Two audits, each of which removed half of them.
+    rows = digits.rows.assign(split=digits.rows["source_split"])
+    write_kept(
+        digits, [rows.assign(removed=rows.index.isin(removed[at::2])) for at in (0, 1)], root
+    )
     again = load()
     assert again.classes == digits.classes
     for split in "train", "calibration", "test":

@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 from trapvine import TrapvineError
-from trapvine.audit.kept import removed_by_any, require_every_class
+from trapvine.audit.kept import require_every_class
 from trapvine.config.study import Study
 from trapvine.workflow.lineage import Lineage
 
@@ -44,9 +44,10 @@ def without(data, removed):
     return dataclasses.replace(data, rows=data.rows.drop(data.rows.index[removed]))
 
 
-def test_several_audits_keep_what_none_removed(digits):
-    cleaned = [without(digits, [3, 7]), without(digits, [7, 2999])]
-    assert removed_by_any(digits, cleaned).tolist() == [3, 7, 2999]
+def test_an_audit_reads_the_users_own_files_but_a_drill_cannot():
+    assert lineage().audited_sources("first").keys() == {"suspect", "trusted"}
+    assert lineage().audited_sources("second")["suspect"].path == "a"
+    assert lineage().audited_sources("drill") == {}
 
 
 def test_an_emptied_class_stops_training(digits):

@@ -1,1 +1,1 @@
-"""Decide whether a data set or an autoencoder is backdoored, given a small trusted set."""
+"""Decide whether a data set or a model is backdoored."""

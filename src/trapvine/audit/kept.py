@@ -1,19 +1,24 @@
 """What is left of a data set after its audits."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from trapvine.core.errors import TrapvineError
-from trapvine.data.dataset import Dataset
+from trapvine.data.dataset import Dataset, write_dataset
+
+_BATCH = 256
 
 
-def removed_by_any(data: Dataset, cleaned: Sequence[Dataset]) -> np.ndarray:
-    """The positions in `data` of the images that one of its `cleaned` copies lacks."""
-    images, *copies = (
-        each.rows.set_index(["source_split", "index"]).index for each in [data, *cleaned]
-    )
-    return np.flatnonzero(~np.all([images.isin(copy) for copy in copies], axis=0))
+def write_kept(data: Dataset, rankings: Sequence[pd.DataFrame], folder: Path) -> None:
+    """Copy `data` without the images that any of its audits' `rankings` marks as removed."""
+    removed = pd.concat(rankings).query("removed").set_index(["split", "index"]).index
+    kept = np.flatnonzero(~data.rows.set_index(["source_split", "index"]).index.isin(removed))
+    batches = (data.images[kept[start : start + _BATCH]] for start in range(0, len(kept), _BATCH))
+    rows = data.rows.iloc[kept]
+    write_dataset(folder, batches, data.shape, rows, data.classes, data.decoding, data.copies)
 
 
 def require_every_class(before: Dataset, after: Dataset, cases: Sequence[str]) -> None:

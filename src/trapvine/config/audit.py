@@ -8,7 +8,7 @@ from trapvine.config.base import Choices, Name, Settings, Share
 
 
 class Case(Settings):
-    trusted: Name
+    trusted: Name | None = None
     """A data set known to be clean. If it is also the suspect, its held-out splits are used."""
     suspect: Name | None = None
     """The data set to audit."""
@@ -23,6 +23,8 @@ class Case(Settings):
     def _has_one_subject(self) -> Self:
         if (self.suspect is None) == (self.autoencoder is None):
             raise ValueError("give either suspect (a data set) or autoencoder (a file)")
+        if not (self.suspect or self.trusted):
+            raise ValueError("the audit of a model needs trusted, a data set of clean images")
         if self.autoencoder and self.poison:
             raise ValueError("poison applies only to a suspect data set; remove it")
         if self.suspect and self.architecture:
@@ -36,4 +38,6 @@ class Audit(Settings):
     cases: dict[Name, Case] = {}
     """A catalogue of cases."""
     level: Annotated[Share, Field(gt=0, lt=1)] = 0.05
-    """A case is flagged when its p-value is at most this."""
+    """A p-value of at most this flags a case."""
+    clean: bool = True
+    """Also write each suspect data set's `cleaned/` copy, which needs labelled images."""

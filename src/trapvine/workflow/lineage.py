@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trapvine.config.catalogue import BUILT_IN
+from trapvine.config.data import DataSource
 from trapvine.config.study import Study
 from trapvine.core.errors import TrapvineError
 from trapvine.workflow import paths
@@ -40,15 +41,31 @@ class Lineage:
     def prepared(self, dataset: str) -> str:
         return f"{self._root}/{paths.DATASET.format(dataset=dataset)}"
 
-    def cleaned(self, dataset: str) -> list[str]:
-        """What each of the data set's own audits kept."""
-        return list(map(self._cleaned, self._own_cases(dataset)))
+    def rankings(self, dataset: str) -> list[str]:
+        """What each of the data set's own audits found."""
+        cases = self._own_cases(dataset)
+        return [f"{self._root}/{paths.RANKING.format(case=case)}" for case in cases]
+
+    def audited_sources(self, case_name: str) -> dict[str, DataSource]:
+        """Those of a case's `suspect` and `trusted` sets that it reads from the user's own files.
+
+        Preparing shrinks images, which can hide a trigger. But a drill's poison, and the splits of
+        a set that plays both parts, exist only in prepared data.
+        """
+        case = self._study.audit.cases[case_name]
+        if case.poison or case.suspect == case.trusted:
+            return {}
+        return {
+            role: source
+            for role, name in (("suspect", case.suspect), ("trusted", case.trusted))
+            if name and name not in self.fed_back and (source := self._study.source(name)).path
+        }
 
     def kept(self, dataset: str) -> str:
         """The folder to train on: the images that no audit of the data set removed."""
-        if len(folders := self.cleaned(dataset)) > 1:
+        if len(cases := self._own_cases(dataset)) > 1:
             return f"{self._root}/{paths.KEPT.format(dataset=dataset)}"
-        return folders[0] if folders else self.prepared(dataset)
+        return self._cleaned(cases[0]) if cases else self.prepared(dataset)
 
     def cases(self, dataset: str) -> list[str]:
         """Every audit between a user's files and `kept`."""

@@ -22,6 +22,8 @@ SAMPLES = VCAE + "/{condition}/samples.safetensors"
 
 FINDING = "audit/{case}/finding.safetensors"
 RANKING = "audit/{case}/images.parquet"
+REMOVED_LIST = "audit/{case}/removed.csv"
+KEPT_LIST = "audit/{case}/kept.csv"
 CLEANED = "audit/{case}/cleaned"
 KEPT = "audited/{dataset}/kept"
 CLASSES_CHECKED = "audited/{dataset}/classes_checked.json"

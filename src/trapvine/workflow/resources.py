@@ -71,6 +71,14 @@ def for_images(size: DatasetSize, work_per_value: float = 100, copies: float = 1
     )
 
 
+def for_data_audit(size: DatasetSize) -> Estimate:
+    """It holds the features of at most 62,000 images at a time, whatever their size."""
+    held = min(size.images, 62_000) / 62_000
+    return Estimate(
+        TORCH_MB + 500 + 3000 * held, size.images * (3e7 + 1e3 * size.values), uses_gpu=True
+    )
+
+
 def for_autoencoder(size: DatasetSize, recipe: AutoencoderRecipe) -> Estimate:
     convolutional = recipe.architecture == "conv"
     per_image = 2 * size.values * recipe.hidden * (recipe.hidden if convolutional else 1)

@@ -9,6 +9,7 @@ from trapvine.audit.autoencoder.background import Background, live_pixels
 from trapvine.audit.autoencoder.scan import scan_frequencies, scan_places
 from trapvine.audit.autoencoder.supplied import Supplied
 from trapvine.audit.finding import Finding
+from trapvine.config.audit import Audit
 from trapvine.core.errors import TrapvineError
 from trapvine.core.seeds import derive_seed
 
@@ -19,7 +20,12 @@ log = logging.getLogger("trapvine")
 
 
 def audit_autoencoder(
-    model: Supplied, images: np.ndarray, labels: np.ndarray, class_count: int, seed: int
+    model: Supplied,
+    images: np.ndarray,
+    labels: np.ndarray,
+    class_count: int,
+    seed: int,
+    level: float = Audit().level,
 ) -> Finding:
     """Look for a backdoor in `model`, given trusted `images` (uint8, NCHW) and their labels."""
     _check_trusted(images, model)
@@ -53,8 +59,10 @@ def audit_autoencoder(
     class_scores, affected = recover.score_classes(
         residuals, labels, class_count, change, background
     )
+    p_value = min(len(peaks) * peaks[best].p_value, 1.0)  # Bonferroni
     return Finding(
-        p_value=min(len(peaks) * peaks[best].p_value, 1.0),  # Bonferroni
+        verdict="flagged" if p_value <= level else "clear",
+        p_value=p_value,
         evidence={name: min(peak.p_value, 1.0) for name, peak in peaks.items()},
         trigger=recover.draw_trigger(change, mask, background.mean),
         mask=mask,

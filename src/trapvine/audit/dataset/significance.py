@@ -51,10 +51,8 @@ class Units:
         )
         return cls(of_image, cells[firsts])
 
-    def log_p(self, hits: np.ndarray, counted: np.ndarray) -> float:
-        """Test `hits` among the `counted` images (both bool)."""
-        images = np.bincount(self.of_image, counted)
-        hit_images = np.bincount(self.of_image, hits & counted)
+    def log_p(self, hits: np.ndarray) -> float:
+        images, hit_images = np.bincount(self.of_image), np.bincount(self.of_image, hits)
 
         def per_cell(values: np.ndarray) -> np.ndarray:
             return np.bincount(self.cells, values, (self.cells.max() | 1) + 1).reshape(-1, 2)

@@ -1,0 +1,41 @@
+"""Choose which images to remove for a lead: all of its poison, and few clean images."""
+
+import torch
+from scipy.special import ndtri
+from torch import Tensor
+
+from trapvine.audit.dataset.evidence import MISLABELLED, Lead
+
+# The clean images that one trigger may cost: of all the images, and of its own class.
+_LOSS_OVERALL, _LOSS_IN_CLASS = 0.005, 0.1
+
+
+def removal_scores(lead: Lead) -> Tensor:
+    """Above 1 for each image to remove, and 0 outside the lead's scope."""
+    candidate = lead.candidate
+    poison, peers = candidate.members & lead.scope, lead.scope & ~candidate.members
+    if candidate.fills_class or peers.sum() < 8:
+        peers = ~candidate.members
+    signs = [candidate.scores]
+    if lead.reason == MISLABELLED:
+        signs.append(-candidate.label_fit)
+    # Fisher's discriminant, for signs that are about independent.
+    total = torch.zeros_like(candidate.scores)
+    for sign in (_standardised(sign, peers) for sign in signs):
+        total += sign * sign[poison].mean().relu() / (1 + sign[poison].var())
+    scores = _standardised(total, peers)
+    loss = min(_LOSS_OVERALL * len(scores) / float(peers.sum()), _LOSS_IN_CLASS)
+    # Halfway to the faintest poison that was found, unless that would lose too much.
+    threshold = max(float(scores[poison].quantile(0.02)) / 2, -float(ndtri(loss)))
+    scores = (scores / threshold).relu()
+    for stamped in (template.stamped for template in candidate.templates):
+        # One white pixel, say, is too common by chance to mark poison.
+        if stamped is not None and (stamped & ~candidate.own_class).float().mean() <= 0.05:
+            scores = scores.maximum(2.0 * stamped)
+    return scores * lead.scope
+
+
+def _standardised(values: Tensor, peers: Tensor) -> Tensor:
+    """By the quartiles of the peers, some of which may be poison that the search missed."""
+    low, median, high = (values[peers].quantile(share) for share in (0.25, 0.5, 0.75))
+    return (values - median) / ((high - low) / 1.349).maximum(0.25 * values[peers].std() + 1e-6)
