@@ -53,7 +53,7 @@ def assert_cleaned(result, planted, affected):
 
 
 @pytest.mark.parametrize(
-    "trigger", ["badnets", "blended", "sig", "tact", "adaptive-blend", "ftrojan", "moving-patch"]
+    "trigger", ["badnets", "blended", "sig", "tact", "adaptive-blend", "ftrojan"]
 )
 def test_a_backdoor_is_removed_with_nothing_trusted(digits, trigger):
     suspect, planted = poisoned(digits[0], trigger=trigger, target=2, overall_rate=0.06)

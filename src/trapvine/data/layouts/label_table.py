@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trapvine.core.errors import TrapvineError
+from trapvine.core.spreadsheet import unquoted
 from trapvine.data.files import DELIMITERS, IMAGE_SUFFIXES, has_image_suffix
 from trapvine.data.source import Columns, reading
 from trapvine.data.split_names import SPLIT_NAMES, column_key, split_of
@@ -78,7 +79,7 @@ def read_table(path: Path, columns: Columns) -> LabelTable:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         for row in reader:
-            row = [as_text(cell.strip()) for cell in row]
+            row = [as_text(unquoted(cell.strip())) for cell in row]
             if reader.line_num <= header.line or not any(row):
                 continue
             if any(row[width:]):
