@@ -83,7 +83,7 @@ def row(name: str, subject: Subject, sources: Path, work: Path) -> str:
     data, model = subject.load(sources, work)
     rows = np.random.default_rng(0).permutation(data.split("test"))[: subject.images]
     case = subject, torch.from_numpy(data.floats(rows)), torch.from_numpy(data.labels[rows])
-    # FAB cannot take the gradients of a channels-last network. Both sides get the same one.
+    # Both sides get the same network, in the memory layout that AutoAttack was written for.
     model = folded(model).to(memory_format=torch.contiguous_format)
     cache = work / f"{name}, {subject.norm} {subject.eps:.4g}, {len(rows)} images.json"
     if not cache.exists():

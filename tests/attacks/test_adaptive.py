@@ -159,12 +159,13 @@ def test_a_random_verdict_is_scored_by_its_chance():
     assert flagged.std() < 0.15
 
 
-def test_a_signal_smaller_than_the_clearance_is_beaten_all_the_same(linear):
+@pytest.mark.parametrize("name", ["margin", "selective"])
+def test_a_signal_smaller_than_the_clearance_is_beaten_all_the_same(linear, name):
     class Tiny(NearTie):
         def signals(self, images):
             logits, signals = super().signals(images)
             return logits, {"tie": 1e-6 * (signals["tie"] + BAND) - BAND}
 
     detector, images, labels, margins = linear
-    won, _, _ = beaten("selective", near_tie(detector.model, Tiny), images, labels)
+    won, _, _ = beaten(name, near_tie(detector.model, Tiny), images, labels)
     assert won[margins > BAND + 0.1].all()

@@ -31,13 +31,13 @@ class Brightness(nn.Module):
         return (seen.mean((1, 2, 3)) - 0.5)[:, None] * self.scale
 
 
-def swept(hides_gradients=False, **options):
+def swept(hides_gradients=False, attack="selective", **options):
     levels = np.arange(128, 168, dtype=np.uint8)
     images = np.tile(levels[:, None, None, None], (1, 1, 4, 4))
     data = Dataset(images, pd.DataFrame({"label": [1] * 40, "split": "test"}), [*"ab"], "")
     model = classifier(Brightness(hides_gradients), (1, 4, 4), 2)
-    entry = ATTACKS["selective"]
-    suite = {"selective": entry.model_copy(update={"options": entry.options | options})}
+    entry = ATTACKS[attack]
+    suite = {attack: entry.model_copy(update={"options": entry.options | options})}
     detector = make_detector("none", DETECTORS["none"], model)
     return sweep(detector, data, SUBJECT, suite, ATTACKS["query"], EPS, Checks()), levels / 255
 
@@ -59,6 +59,14 @@ def test_hidden_gradients_fail_the_checks_and_the_report_says_so():
     (line,) = failed_checks(pd.DataFrame(check_rows(table)))
     assert "FAILED CHECK" in line
     assert "success at eps 1 is only 0.0%; the query attack is 12.5 points ahead" in line
+
+
+def test_margin_sees_through_an_undefended_models_rounding():
+    table, brightness = swept(hides_gradients=True, attack="margin")
+    curve = {row["eps"]: row["undetected_rate"] for row in curve_rows(table)}
+    # Rounding completes the last half of a grey level.
+    assert curve == {eps: (brightness - round(255 * eps) / 255 < 0.5).mean() for eps in curve}
+    assert not failures(table)
 
 
 def test_too_few_steps_fail_a_check():

@@ -95,6 +95,15 @@ def test_masking_the_gradient_changes_no_answer(name):
     assert found.robust.equal(robust)
 
 
+def test_preprocessing_after_a_cast_to_bytes_keeps_its_gradient():
+    network, images, labels, robust = in_bytes()
+    layer = network[1]
+    layer.bias += layer.weight.sum(1)
+    layer.weight *= -1
+    inverted = Disguised(network, before=lambda x: 1 - (255 * x + 0.5).byte() / 255)
+    assert trapvine.evaluate(inverted, (images, labels), EPS).robust.equal(robust)
+
+
 def test_a_model_outside_torch_is_searched_without_gradients():
     network, images, labels, robust = in_bytes(count=60)
     weight, bias = (each.numpy() for each in network[1].parameters())
@@ -158,6 +167,7 @@ def test_the_callers_module_and_random_numbers_are_left_alone():
         ({"eps": 8}, "8/255"),
         ({"eps": float("nan")}, "out of range"),
         ({"norm": "l1"}, "linf or l2"),
+        ({"seed": -1}, "from 0 up"),
         ({"images": 0}, "1 or more"),
         ({"data": (torch.full((2, 3, 6, 8), 2.0), [0, 1])}, r"\[0, 1\]"),
         ({"data": (torch.rand(2, 3, 6, 8), [0, 6])}, "from 0 to 5"),

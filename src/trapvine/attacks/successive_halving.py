@@ -45,6 +45,7 @@ class SuccessiveHalving:
         self._images = task.images[self._rows]
         self._losses = self._images.new_full((len(self._rows),), torch.inf)
         self._highest = -self._losses
+        self._had_gradient = torch.zeros_like(self._rows, dtype=torch.bool)
         self.beaten = torch.zeros_like(task.labels, dtype=torch.bool)
 
     def run(self, steps: int, queries: int) -> Tensor:
@@ -120,6 +121,8 @@ class SuccessiveHalving:
                     break
                 (gradient,) = torch.autograd.grad(losses.sum(), images, materialize_grads=True)
                 momentum = gradient.nan_to_num_(0, 0, 0).add_(momentum, alpha=_MOMENTUM)
+                if not step:
+                    self._had_gradient[batch] |= momentum.flatten(1).any(1)
                 size = 2 * ball.eps * (1 - step / steps) ** 1.5
                 images = images.detach()
                 images = ball.project(images.sub(ball.steepest(images, momentum), alpha=size))
@@ -145,9 +148,9 @@ class SuccessiveHalving:
                         self._try(batch, self._repainted(batch, query))
             done = until
             hopeful = self._hopeful(pairs, before, _QUERY_PATIENCE * math.log2(queries / done))
-            # A model that gives away nothing but its class shows no progress until it is beaten.
-            flat = pairs[self._progress[pairs] == 0]
-            pairs = torch.cat([hopeful, flat]).unique()
+            # Where descent could do nothing, this is the only attack, and so it gets every query.
+            untried = (self._progress[pairs] == 0) | ~self._had_gradient[pairs]
+            pairs = self._unbeaten(torch.cat([hopeful, pairs[untried]]).unique())
 
     def _repainted(self, pairs: Tensor, query: int) -> Tensor:
         images = self._images[pairs]

@@ -83,13 +83,26 @@ class _Unmasking(TorchFunctionMode):
             return args[0].copy_(result) if name.endswith("_") else result
         if self._reconnects and name in _LAYERS and args:
             args = (self._reconnected(args[0]), *args[1:])
+        if name == "numpy":  # it refuses a tensor that has been given a gradient here
+            args = (args[0].detach(), *args[1:])
         result = func(*args, **kwargs)
+        if self._reconnects and args and self._makes_floats(args[0], result):
+            self._reconnects = False
+            return with_gradient_of(self._images.to(result.dtype), result)
         if name in _LAYERS and result.ndim == 2:
             self.layer_outputs.append(result)
         return result
 
+    def _makes_floats(self, given: Any, result: Any) -> bool:
+        """Whether the images come back from bytes here, before the rest of the preprocessing."""
+        alike = (
+            isinstance(each, Tensor) and each.shape == self._images.shape
+            for each in (given, result)
+        )
+        return all(alike) and result.is_floating_point() and not given.is_floating_point()
+
     def _reconnected(self, given: Tensor) -> Tensor:
-        """Preprocessing with no gradient, such as a cast to bytes, counts as the identity."""
+        """Any other preprocessing with no gradient counts as the identity."""
         images = self._images.to(given.dtype)
         if len(given) != len(images):
             return given

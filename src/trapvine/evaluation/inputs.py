@@ -63,8 +63,8 @@ def open_case(
             opened = model.eval()
         elif isinstance(model, Guard):
             opened = model
-        elif any(Path(model, name).is_file() for name in (ABOUT_FILE, REFUSAL_FILE)):
-            opened = Guard.load(model, device, allow)
+        elif any(Path(model, name).expanduser().is_file() for name in (ABOUT_FILE, REFUSAL_FILE)):
+            opened = Guard.load(Path(model).expanduser(), device, allow)
         else:
             opened = open_model(os.fspath(model), architecture)
 

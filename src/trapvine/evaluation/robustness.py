@@ -74,7 +74,7 @@ def evaluate(
     A module takes images in [0, 1], and stays on its own device. For a guard, an attacked image
     that is flagged counts as correct, and a clean one that is flagged does not.
     """
-    _check_settings(eps, norm, images)
+    _check_settings(eps, norm, images, seed)
     with (
         torch.inference_mode(False),
         torch.random.fork_rng(devices=[]),
@@ -94,7 +94,7 @@ def evaluate(
     )
 
 
-def _check_settings(eps: float, norm: str, images: int | None) -> None:
+def _check_settings(eps: float, norm: str, images: int | None, seed: int) -> None:
     if norm not in BALLS:
         raise TrapvineError(f"The norm should be linf or l2, not {norm!r}.")
     if not 0 <= eps < math.inf or (norm == "linf" and eps > 1):
@@ -103,6 +103,8 @@ def _check_settings(eps: float, norm: str, images: int | None) -> None:
         )
     if images is not None and not (isinstance(images, int | np.integer) and images > 0):
         raise TrapvineError(f"The number of images should be 1 or more, not {images}.")
+    if not 0 <= seed < 2**63:
+        raise TrapvineError(f"The seed should be a whole number from 0 up, not {seed}.")
 
 
 def _outcomes(detector: Detector, images: Tensor, labels: Tensor, eps: float, norm: Norm) -> Tensor:
