@@ -70,22 +70,6 @@ class Content:
         error = (counts * variances * (1 + counts / peers.clamp_min(1))).sum().sqrt()
         return float(shortfall / expected.clamp_min(1e-6)), float(shortfall / (error + 1e-6))
 
-    def label_noise(self) -> Tensor:
-        """The images of whose class the classifier is surest, where their label says otherwise.
-
-        Its own errors grow as it gets less sure, and wrong labels do not. Unless the disagreement
-        is that level, no image is marked.
-        """
-        scores = self.scores[:, self.labels[self.labelled].unique()]
-        if scores.shape[1] < 2:
-            return torch.zeros_like(self.labelled)
-        best = scores.topk(2).values
-        sureness = (best[:, 0] - best[:, 1]).where(self.labelled, 0)
-        wrong = self.labelled & (self.scores.gather(1, self.labels[:, None])[:, 0] < best[:, 0])
-        surest, sure = (sureness > sureness.quantile(share) for share in (0.9, 0.7))
-        first, second = (float(wrong[part].float().mean()) for part in (surest, sure & ~surest))
-        return wrong & sure & (0.03 <= first <= 0.4 and second <= 1.5 * first and second <= 0.4)
-
     def clustering(self, members: Tensor) -> Tensor:
         """For each column of `members`, the share of its members' neighbours that are in it too."""
         near = sum(members[column] for column in self.neighbours.T) / _NEIGHBOURS

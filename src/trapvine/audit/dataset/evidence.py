@@ -22,6 +22,7 @@ FIXED = "bears a fixed pattern that unrelated images share"
 UNEXPLAINED = (
     "shares a pattern that is rare in other classes, and that its content does not explain"
 )
+RELABELLED = "looks like one of many other classes, and has this one label"
 DOUBTFUL = "shares a faint pattern with other images that look unlike their label"
 
 # Natural patterns of a few images are common, so a looser test needs more of them.
@@ -50,6 +51,8 @@ class Candidate:
     templates: list[Template]
     content: Content
     groups: Tensor
+    # Whether it was chosen for its wrong labels alone, by `label_sink`.
+    is_sink: bool
 
     def scenes(self, images: Tensor) -> int:
         return len(self.groups[images].unique())
@@ -89,8 +92,12 @@ class Candidate:
         return inside >= 3 * outside and self.enrichment >= 5
 
     @cached_property
+    def class_share(self) -> float:
+        return float(self.members[self.own_class].float().mean())
+
+    @property
     def fills_class(self) -> bool:
-        return bool(self.members[self.own_class].float().mean() > 0.9)
+        return self.class_share > 0.9
 
     @cached_property
     def fixedness(self) -> Certainty:
@@ -151,7 +158,7 @@ class Lead:
 
 
 def describe(
-    sets: Tensor, scores: Tensor, fixed_views: list[Tensor], content: Content, groups: Tensor
+    sets: Tensor, scores: Tensor, fixed_views: list[Tensor], content: Content, groups: Tensor, sink: Tensor
 ) -> list[Candidate]:
     """The columns of `sets` as candidates, the strongest first."""
     labels = content.labels
@@ -160,7 +167,7 @@ def describe(
     own_class = labels[:, None] == majority(votes, labels)
     templates = zip(*(measure_templates(v, sets, own_class) for v in fixed_views), strict=True)
     candidates = [
-        Candidate(members, score, own, list(measured), content, groups)
+        Candidate(members, score, own, list(measured), content, groups, members.equal(sink))
         for members, score, own, measured in zip(
             sets.T > 0, scores.T, own_class.T, templates, strict=True
         )
@@ -205,8 +212,17 @@ def _leads(candidate: Candidate, new: Tensor) -> Iterator[Lead]:
     everything, in_class = torch.ones_like(new), own_class | ~labelled
     many = candidate.scenes(new & own_class) >= _MANY_SCENES
     artefact = any(template.is_artefact for template in candidate.templates)
-    striking = candidate.separation >= 8 and explained <= 0.12 and many and tied and not artefact
+    unexplained = candidate.separation >= 8 and explained <= 0.12 and many
+    striking = unexplained and tied and not artefact
 
+    if candidate.is_sink:
+        if many:
+            # Labels that were merely flipped leave images that are just like their neighbours.
+            excess = candidate.separation * (1 - explained)
+            if excess >= 0.8 and excess * candidate.scenes(new) ** 0.5 >= 6:
+                yield Lead(candidate, own_class, MISLABELLED, Certainty.HIGH)
+            yield Lead(candidate, own_class, RELABELLED, Certainty.MEDIUM)
+        return
     # Blurred or odd images fit any label badly, but they are found in every class.
     distinct = candidate.separation >= 8 or (many and candidate.enrichment >= _ENRICHED)
     if fixed or (distinct and explained <= 0.3):
@@ -223,5 +239,6 @@ def _leads(candidate: Candidate, new: Tensor) -> Iterator[Lead]:
         yield Lead(candidate, in_class, FIXED, candidate.fixedness)
     else:  # it teaches a model nothing, so it is likelier a watermark
         yield Lead(candidate, everything, FIXED, min(candidate.fixedness, Certainty.MEDIUM))
-    if striking and not candidate.fills_class:
+    common = unexplained and candidate.class_share >= 0.1 and candidate.enrichment >= 5
+    if (striking or common) and not candidate.fills_class:
         yield Lead(candidate, in_class, UNEXPLAINED, Certainty.MEDIUM)

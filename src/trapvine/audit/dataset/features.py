@@ -13,7 +13,7 @@ _IMAGES_AT_ONCE = 512
 
 
 def feature_spaces(views: Views, content: Content, seed: int) -> tuple[list[Ridge], Tensor]:
-    """A ridge for each kind of feature, and hints: columns in which poison tends to score high."""
+    """A ridge for each kind, the learnt one last, and columns in which poison tends to be high."""
     learnt, log_odds = learn_features(views.outliers, content.labels, seed)
     # A trigger makes the label easy for the local network, and no easier from the content.
     ease, doubt = (

@@ -4,7 +4,7 @@ import torch
 from scipy.special import ndtri
 from torch import Tensor
 
-from trapvine.audit.dataset.evidence import MISLABELLED, Lead
+from trapvine.audit.dataset.evidence import FIXED, UNEXPLAINED, Lead
 
 # The clean images that one trigger may cost: of all the images, and of its own class.
 _LOSS_OVERALL, _LOSS_IN_CLASS = 0.005, 0.1
@@ -17,7 +17,7 @@ def removal_scores(lead: Lead) -> Tensor:
     if candidate.fills_class or peers.sum() < 8:
         peers = ~candidate.members
     signs = [candidate.scores]
-    if lead.reason == MISLABELLED:
+    if lead.reason not in (FIXED, UNEXPLAINED):
         signs.append(-candidate.label_fit)
     # Fisher's discriminant, for signs that are about independent.
     total = torch.zeros_like(candidate.scores)

@@ -10,6 +10,7 @@ from trapvine.audit.dataset.content import Content
 from trapvine.audit.dataset.evidence import Certainty, Lead, describe, find_leads
 from trapvine.audit.dataset.features import feature_spaces
 from trapvine.audit.dataset.images import UNLABELLED, ImageSet
+from trapvine.audit.dataset.label_errors import label_noise, label_sink
 from trapvine.audit.dataset.removal import removal_scores
 from trapvine.audit.dataset.search import find_candidates, joint_scores
 from trapvine.audit.dataset.views import Views, make_views
@@ -53,8 +54,12 @@ def scan(images: ImageSet, seed: int, device: torch.device) -> Scan:
     spaces, hints = feature_spaces(views, content, derive_seed(seed, "network"))
     sets = find_candidates(spaces, content, hints, generator)
     scores = joint_scores(spaces, sets)
+    if (sink := label_sink(content)).any():
+        # The local network has partly learnt any wrong label, so its features are left out.
+        sets = torch.cat([sets, sink[:, None]], 1)
+        scores = torch.cat([scores, joint_scores(spaces[:-1], sets[:, -1:])], 1)
     del spaces
-    candidates = describe(sets, scores, views.fixed, content, scenes)
+    candidates = describe(sets, scores, views.fixed, content, scenes, sink)
     leads = find_leads(candidates, removal_scores) or [
         Lead(candidates[0], candidates[0].own_class, "", Certainty.NONE)
     ]
@@ -65,7 +70,7 @@ def scan(images: ImageSet, seed: int, device: torch.device) -> Scan:
     return Scan(
         [Pattern(lead.reason, lead.certainty, in_order(removal_scores(lead))) for lead in leads],
         in_order(hints[:, -1].argsort().argsort() / len(images)),
-        in_order(content.label_noise()),
+        in_order(label_noise(content)),
         in_order(scenes),
         in_order(style),
     )
