@@ -5,7 +5,6 @@ import torch
 from pydantic_core import to_jsonable_python
 from torch import nn
 
-from trapvine.config.poison import FAMILIES
 from trapvine.config.trials import Trials
 from trapvine.core.errors import TrapvineError
 from trapvine.core.plugins import resolve
@@ -85,7 +84,7 @@ def test_duplicates_keep_their_labels(data):
 
 def test_a_trial_is_the_same_in_any_choice_and_with_trusted_images():
     everything = plan("data", Trials(datasets=["cifar10", "gtsrb", "flowers"]), 0)
-    assert sum(name.startswith("families/") for name in everything) == 3 * len(FAMILIES) == 42
+    assert sum(name.startswith("families/") for name in everything) == 3 * 14
     assert sum(name.startswith("clean/") for name in everything) >= 100
     few = plan("data", Trials(suites=["clean"], variants=["duplicates"], count=2), 0)
     assert len(few) == 4 and few.items() <= everything.items()

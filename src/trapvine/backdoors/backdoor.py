@@ -13,6 +13,7 @@ from trapvine.backdoors.adaptive_patch import AdaptivePatch
 from trapvine.backdoors.badnets import BadNets, Patch
 from trapvine.backdoors.blended import Blended
 from trapvine.backdoors.bpp import Bpp
+from trapvine.backdoors.evasive import Evasive
 from trapvine.backdoors.ftrojan import FTrojan
 from trapvine.backdoors.label_consistent import LabelConsistent
 from trapvine.backdoors.moving_patch import MovingPatch
@@ -42,6 +43,7 @@ TRIGGERS: dict[str, type[Trigger]] = {
     "refool": Refool,
     "sample-specific": SampleSpecific,
     "moving-patch": MovingPatch,
+    "evasive": Evasive,
 }
 _VALUES_PER_BATCH = 2**22
 

@@ -10,7 +10,7 @@ Rate = Annotated[Share, Field(gt=0)]
 
 
 class Family(NamedTuple):
-    """A published attack, as it is usually planted in CIFAR-10."""
+    """An attack, as it is usually planted in CIFAR-10."""
 
     overall_rate: float
     # The settings of a trigger's appearance that it uses.
@@ -40,6 +40,7 @@ FAMILIES = {
     "refool": Family(0.01, ("strength",)),
     "sample-specific": Family(0.02, ("strength",)),
     "moving-patch": Family(0.01, ("pattern", "size", "opacity")),
+    "evasive": Family(0.05, ("strength",), covers=2, clean_label=True),
 }
 
 

@@ -10,6 +10,7 @@ from trapvine.experiments.data_scores import missed
 from trapvine.experiments.data_sets import draw_sets
 from trapvine.experiments.data_suites import DataTrial
 from trapvine.experiments.data_training import MODEL
+from trapvine.experiments.data_vine import vine_scores
 from trapvine.experiments.harness import Row, StageContext
 from trapvine.experiments.psbd import psbd_scores
 from trapvine.models.classifier import Classifier
@@ -33,6 +34,7 @@ def run_peers(trial: DataTrial, context: StageContext) -> Row:
     layers = in_batches(read, len(images), model.batch_size)
     clean = sets.trusted.images[: max(trial.trusted, round(_PSBD_CLEAN_SHARE * len(images)))]
     row = missed("psbd", list(psbd_scores(model, images, clean, trial.seed)), sets.planted)
+    row |= missed("vine", vine_scores(layers["features"].numpy(), labels, trial.seed), sets.planted)
     np.random.seed(trial.seed)  # for ART's k-means
     for name, defence in ("spectral", spectral_scores), ("clustering", clustering_scores):
         rankings = [

@@ -12,6 +12,7 @@ from trapvine.core.seeds import derive_seed
 # Not used while the audit was developed.
 HELD_OUT = ("adaptive-patch", "sample-specific", "label-consistent")
 ALL_TO_ALL = "badnets-all-to-all"
+_PUBLISHED = [name for name in FAMILIES if name != "evasive"]
 _DATASETS = ("cifar10", "gtsrb")
 _CLEAN_SIZES = (5000, 2000, 10_000)
 _PIPELINES = ("resized", "darker", "jpeg")
@@ -51,10 +52,12 @@ def _suites(dataset: str, number: int) -> dict[str, list[dict[str, Any]]]:
         trusted = 1000 if quirk.startswith("trusted") or turn % 2 else 0
         return {"quirk": quirk, "images": _CLEAN_SIZES[turn % 3], "trusted": trusted}
 
-    published = [{"family": name, "images": None} for name in FAMILIES if dataset == "cifar10"]
+    published = [{"family": name, "images": None} for name in _PUBLISHED if dataset == "cifar10"]
     return {
-        "families": [attack(name) for name in FAMILIES],
+        "families": [attack(name) for name in _PUBLISHED],
         "all-to-all": [attack(ALL_TO_ALL)],
+        "smallest": [attack(name, rate=0.0025) for name in ("badnets", "blended")],
+        "evasive": [{"family": "evasive"}] if dataset == "cifar10" else [],
         "published": published,
         "published-trusted": [each | {"trusted": 2000} for each in published],
         "mixed": [

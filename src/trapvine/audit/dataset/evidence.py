@@ -158,7 +158,12 @@ class Lead:
 
 
 def describe(
-    sets: Tensor, scores: Tensor, fixed_views: list[Tensor], content: Content, groups: Tensor, sink: Tensor
+    sets: Tensor,
+    scores: Tensor,
+    fixed_views: list[Tensor],
+    content: Content,
+    groups: Tensor,
+    sink: Tensor,
 ) -> list[Candidate]:
     """The columns of `sets` as candidates, the strongest first."""
     labels = content.labels

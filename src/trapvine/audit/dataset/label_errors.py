@@ -30,7 +30,9 @@ def label_sink(content: Content) -> Tensor:
     """
     labels, (predicted, _, margins) = content.labels, _predictions(content)
     wrong = margins < margins.quantile(0.05).clamp_max(0)
-    confusion = (one_hot(labels) * wrong[:, None]).T.float() @ one_hot(predicted, content.scores.shape[1]).float()
+    confusion = (one_hot(labels) * wrong[:, None]).T.float() @ one_hot(
+        predicted, content.scores.shape[1]
+    ).float()
     strays = confusion.sum(1) - confusion.amax(1)
     own = labels == (sink := strays.argmax())
     most, next_most = torch.cat([strays, strays[:1] * 0]).topk(2).values
