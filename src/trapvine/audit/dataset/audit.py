@@ -11,6 +11,7 @@ from trapvine.audit.dataset.evidence import Certainty
 from trapvine.audit.dataset.images import UNLABELLED, ImageSet
 from trapvine.audit.dataset.scan import scan
 from trapvine.audit.dataset.trusted import Comparison, compare
+from trapvine.audit.dataset.views import searched_whole
 from trapvine.audit.finding import Finding, Verdict
 from trapvine.core.errors import TrapvineError
 from trapvine.core.progress import log
@@ -81,7 +82,8 @@ def audit_images(
         raise TrapvineError(f"The audit needs {FEWEST_IMAGES} images or more, not {len(suspect)}.")
     rng, tally = np.random.default_rng(derive_seed(seed, "shards")), _Tally(len(suspect))
     trusted = _like(suspect, trusted, rng) if trusted else None
-    shards = _shards(suspect.labels, _SHARD_IMAGES - len(trusted or ()), rng)
+    size = _SHARD_IMAGES if searched_whole(suspect) else _SHARD_IMAGES // 2  # for a second view
+    shards = _shards(suspect.labels, size - len(trusted or ()), rng)
 
     def audit_shard(rows: np.ndarray) -> None:
         # Poison from other shards helps the search to find the same trigger here.

@@ -61,6 +61,8 @@ class ImageSet:
 
     def subset(self, kept: np.ndarray) -> "ImageSet":
         """The images at the rising positions `kept`."""
+        if len(kept) == len(self):  # which keeps its shapes
+            return self
         return ImageSet(
             lambda positions: self.stream(kept[positions]),
             self.labels[kept],

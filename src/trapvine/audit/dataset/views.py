@@ -43,9 +43,14 @@ class Views:
         return [self.thumbnails] + [self.details] * (self.details is not self.thumbnails)
 
 
+def searched_whole(images: ImageSet) -> bool:
+    sizes = images.shapes[:, 1:]
+    return bool((sizes == sizes[0]).all() and sizes.max() <= _LARGEST_WHOLE)
+
+
 def make_views(images: ImageSet, order: np.ndarray, device: torch.device) -> Views:
     """The views of the images at the positions `order`."""
-    (channels, *size), sizes = images.usual_shape, images.shapes[:, 1:]
+    channels, *size = images.usual_shape
     if min(size) < SMALLEST_SIDE:
         raise TrapvineError(f"The audit needs images of {SMALLEST_SIDE} pixels a side or more.")
 
@@ -53,7 +58,7 @@ def make_views(images: ImageSet, order: np.ndarray, device: torch.device) -> Vie
         positions = torch.from_numpy(order).to(device)
         return [torch.cat(each)[positions] for each in zip(*parts, strict=True)]
 
-    if (sizes == size).all() and max(size) <= _LARGEST_WHOLE:
+    if searched_whole(images):
         batches = _batches(images, channels, device)
         pixels, texture = gathered((batch, _texture(local_spectra(batch))) for batch in batches)
         return Views(pixels, pixels, pixels, texture)
