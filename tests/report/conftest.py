@@ -100,7 +100,8 @@ def finding(tmp_path_factory):
         flagged = verdict == "flagged"
         row = {"case": case, "subject": "dataset", "verdict": verdict, "flagged": flagged}
         row |= {"p_value": 1e-20 if flagged else 0.6, "affected": ["0"] * flagged, "notes": []}
-        row |= {"n_suspect": 3500, "n_removed": 60 * flagged, "n_trusted": 200, **changes}
+        row |= {"n_suspect": 3500, "n_removed": 60 * flagged, "n_trusted": 200}
+        row |= {"level": 0.05, **changes}
         arrays = {
             "trigger": np.ones((1, 4, 4)),
             "mask": np.eye(4, dtype=bool),

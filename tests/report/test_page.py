@@ -21,6 +21,8 @@ def results(made_up, finding, tmp_path_factory):
     folder = tmp_path_factory.mktemp("page")
     findings = [
         finding("from_the_vendor_" * 6, "flagged"),
+        finding("alone", "flagged", p_value=float("nan"), n_trusted=0),
+        finding("few-trusted", "flagged", p_value=0.3),
         finding("ours", "clear"),
         finding("few", "inconclusive", n_suspect=40, notes=["There are too few images."]),
     ]
@@ -47,6 +49,9 @@ def test_decisions_come_before_any_table(seen):
     top = seen["unfolded"].partition("Evidence:")[0]
     for phrase in (
         'It affects the class "0". 60 of the 3,500 audited images were removed',
+        "_: FLAGGED as backdoored (p < 1e-12).",
+        "alone: FLAGGED as backdoored.",
+        "few-trusted: FLAGGED as backdoored.",
         "ours: clear",
         "few: INCONCLUSIVE",
         "There are too few images.",

@@ -13,8 +13,10 @@ from workflow_support import HOME
 from trapvine import TrapvineError
 from trapvine.cli.main import main
 from trapvine.config.study import merged
+from trapvine.config.validation import load_study, over_defaults
 from trapvine.core import artifacts
 from trapvine.workflow import paths
+from trapvine.workflow.lineage import Lineage
 from trapvine.workflow.ownership import Owner, claim, require_free
 from trapvine.workflow.settings import study_of_run
 
@@ -62,6 +64,16 @@ def test_a_first_study_follows_the_default_one_in_place_and_a_copy_is_kept():
     with pytest.raises(TrapvineError, match=r"add --configfile study\.yaml"):
         run()
     assert report() == "study.yaml"
+
+
+@pytest.mark.parametrize("trusted", [[], ["--trusted", "other/photos"]])
+def test_init_audits_with_or_without_trusted_images(trusted):
+    main(["init", "photos", *trusted])
+    study = load_study(
+        over_defaults(HOME / "config.yaml", yaml.safe_load(Path("study.yaml").read_text()))
+    )
+    assert Lineage(study).kept("photos") == "results/audit/photos/cleaned"
+    assert study.audit.cases["photos"].trusted == ("trusted" if trusted else None)
 
 
 @pytest.mark.parametrize("first_has_run", [True, False])

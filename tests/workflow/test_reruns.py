@@ -226,7 +226,7 @@ def test_training_and_all_after_it_use_what_the_audit_kept(project, jobs):
     terminal = project.terminal("--dry-run")
     inputs = re.findall(r"rule (\w+):\n    input: (.*)", terminal)
     assert {rule for rule, files in inputs if "results/data/mine" in files} == {
-        "audit_dataset",
+        "clean",
         "check_classes",
     }
     assert {rule for rule, files in inputs if "results/audit/theirs/cleaned" in files} >= {
@@ -243,7 +243,7 @@ def test_cleaned_data_given_by_hand_is_built_first_and_follows_its_source(projec
         "audit": {"run": [], "cases": {"theirs": {"suspect": "mine", "trusted": "digits"}}},
     }
     write_config(project.folder, STUDY, change)
-    assert list(project.run("results/data/clean").values()) == ["audit_dataset", "prepare"]
+    assert [*project.run("results/data/clean").values()] == ["audit_dataset", "clean", "prepare"]
     (project.folder / "photos/cat/1.png").write_text("poisoned")
     assert "results/data/clean" in project.run("results/data/clean", "--dry-run")
 

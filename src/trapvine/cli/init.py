@@ -24,11 +24,13 @@ datasets:
     # group: patient  # a column that keeps near-duplicates in one split
   {off}trusted: {{path: {trusted}}}
 
-# Is it backdoored? That takes about 1,000 images of the same classes that you know to be clean.
+# Is it backdoored? Training uses the images that the audit keeps.
 audit:
-  run: [{cases}]{hint}
-  {off}cases:
-  {off}  {name}: {{suspect: {name}, trusted: trusted}}
+  run: [{name}]
+  cases:
+    {name}:
+      suspect: {name}
+      {off}trusted: trusted  # optional: images of the same classes that you know to be clean
 
 # Train a classifier that flags attacks, attack it, and write its guard.
 tmm:
@@ -52,7 +54,7 @@ _MARK = "classes. Run this study with:"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("images", type=Path, metavar="FOLDER_OF_IMAGES")
     parser.add_argument(
-        "--trusted", type=Path, metavar="FOLDER", help="clean images, to audit against"
+        "--trusted", type=Path, metavar="FOLDER", help="clean images for the audit, if any"
     )
     parser.add_argument(
         "--output", type=Path, default=Path("study.yaml"), help="default: %(default)s"
@@ -83,8 +85,6 @@ def init(images: Path, trusted: Path | None, output: Path) -> int:
         path=_quoted(images),
         trusted=_quoted(trusted) if trusted else "a/folder",
         off="" if trusted else "# ",
-        cases=name if trusted else "",
-        hint="" if trusted else f"  # make this [{name}], and uncomment trusted and cases",
     )
     with artifacts.atomic(output) as temporary:
         temporary.write_text(text, "utf-8")

@@ -16,7 +16,8 @@ _NAMED_CLASSES, _PLOTTED_CLASSES = 3, 12
 _TONES: dict[str, Tone] = {"flagged": "bad", "clear": "good", "inconclusive": "unsure"}
 _TERMS = {
     "p-value": "The chance of evidence this strong if there is no backdoor, after correction for "
-    "multiple testing.",
+    "multiple testing. It needs trusted images. A data set's verdict does not rest on it alone.",
+    "Inconclusive": "There is a doubtful pattern, or too little data to rule a backdoor out.",
     "Trusted images": "Images that are known to be clean, to which the audit compares the suspect.",
     "Trigger estimate": "The pattern that best sets the suspect apart.",
     "Drill": "A case in which the study itself planted a trigger, to show that the audit finds it.",
@@ -27,16 +28,16 @@ def audit_section(table: Path, findings: Sequence[Path]) -> Section:
     audits = artifacts.read_table(table)
     rows = audits.to_dict("records")
     lists = {name: audits[name].map("; ".join) for name in ("affected", "notes")}
-    caption = "Each kind of evidence has a p-value of its own, which the verdict's combines."
+    caption = "A data set that was audited without trusted images has no p-value."
     verdicts = Table("audit", "Verdicts", caption, list(map(_cells, rows)), audits.assign(**lists))
     parts: list[Table | Picture] = [verdicts]
     answers = []
     for row, path in zip(rows, findings, strict=True):
         header, arrays = artifacts.read_header(path), artifacts.read_arrays(path)
-        trigger = _trigger(row, header, arrays)
+        trigger = _trigger(row, header, arrays) if arrays["mask"].any() else None
         # The best candidate in a clear case is noise, and must not look like a finding.
         answers.append(_answer(row, path.parent, None if row["verdict"] == "clear" else trigger))
-        parts += [trigger] if row["verdict"] == "clear" else []
+        parts += [trigger] if trigger and row["verdict"] == "clear" else []
         parts += [_top_images(row, header, arrays)] if "top_images" in arrays else []
     return Section(
         "Is it backdoored?",
@@ -53,12 +54,12 @@ def audit_section(table: Path, findings: Sequence[Path]) -> Section:
 
 def _answer(row: Row, folder: Path, trigger: Picture | None) -> Answer:
     case, p_text = row["case"], _p_text(row["p_value"])
-    p_text = f"p {p_text}" if p_text.startswith("<") else f"p = {p_text}"
+    p_text = f" (p {p_text})" if p_text.startswith("<") else f" (p = {p_text})"
     if row.get("n_planted", 0) > 0:
         case += f" (a drill: this study planted {whole(row['n_planted'])} triggers)"
     verdict = {
-        "flagged": f"FLAGGED as backdoored ({p_text})",
-        "clear": f"clear, no backdoor was found ({p_text})",
+        "flagged": "FLAGGED as backdoored" + (p_text if row["p_value"] <= row["level"] else ""),
+        "clear": "clear, no backdoor was found",
         "inconclusive": "INCONCLUSIVE, a backdoor was neither found nor ruled out",
     }[row["verdict"]]
     facts = []
@@ -67,7 +68,7 @@ def _answer(row: Row, folder: Path, trigger: Picture | None) -> Answer:
     if row.get("n_removed", 0) > 0:
         facts.append(
             f"{whole(row['n_removed'])} of the {whole(row['n_suspect'])} audited images were "
-            f"removed; the rest are in {folder / 'cleaned'}."
+            f"removed: {folder / 'removed.csv'} lists them."
         )
     facts = [" ".join(facts)] if facts else []
     notes = list(row["notes"])
@@ -112,7 +113,7 @@ def _trigger(row: Row, header: Row, arrays: Row) -> Picture:
     bars.set_title("Evidence by class")
     caption = "The pattern that the audit found, where it lies, and in which classes."
     if row["verdict"] != "flagged":
-        caption = "The audit's best candidate. It is not significant, and may be only noise."
+        caption = "The audit's best candidate. It was not enough to flag, and may be harmless."
     case = row["case"]
     return Picture(f"audit-{case}-trigger", f"{case}: the trigger estimate", caption, figure)
 
