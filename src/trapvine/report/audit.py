@@ -34,7 +34,8 @@ def audit_section(table: Path, findings: Sequence[Path]) -> Section:
     answers = []
     for row, path in zip(rows, findings, strict=True):
         header, arrays = artifacts.read_header(path), artifacts.read_arrays(path)
-        trigger = _trigger(row, header, arrays) if arrays["mask"].any() else None
+        has_candidate = arrays["mask"].any() or arrays["trigger"].any()
+        trigger = _trigger(row, header, arrays) if has_candidate else None
         # The best candidate in a clear case is noise, and must not look like a finding.
         answers.append(_answer(row, path.parent, None if row["verdict"] == "clear" else trigger))
         parts += [trigger] if trigger and row["verdict"] == "clear" else []

@@ -77,7 +77,8 @@ class Launcher:
 
     def resources(self, estimate: Callable[[Wildcards], Estimate]) -> dict[str, Callable[..., Any]]:
         def seconds(wildcards: Wildcards) -> int:
-            return round(estimate(wildcards).seconds(self.compute.device == "cuda"))
+            work = estimate(wildcards)
+            return round(work.usual_share * work.seconds(self.compute.device == "cuda"))
 
         def on_gpu(wildcards: Wildcards) -> bool:
             return estimate(wildcards).uses_gpu and self.compute.device != "cpu"

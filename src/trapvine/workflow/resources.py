@@ -17,6 +17,8 @@ from trapvine.training.length import epochs_for
 # Deliberately slow devices: multiply-adds a second, and the least time that a step takes.
 _GPU_SPEED, _CPU_SPEED, _STEP_SECONDS = 3e12, 1e10, 0.01
 _START_UP_MINUTES = 10
+# An adaptive attack drops each image that it has beaten or given up on.
+_USUAL_SHARE_OF_A_SEARCH = 0.1
 TORCH_MB, NUMPY_MB = 3000, 500
 
 
@@ -48,6 +50,8 @@ class Estimate:
     multiply_adds: float = 0
     steps: float = 0
     uses_gpu: bool = False
+    # A time limit allows for all of that work, and the display of the time left for this share.
+    usual_share: float = 1
 
     def megabytes(self, attempt: int, limit: int | None) -> int:
         return _grown(self.memory_mb, attempt, limit)
@@ -116,7 +120,8 @@ def for_attack(
 ) -> Estimate:
     passes = images * entry.passes
     memory = TORCH_MB + 16 * size.megabytes(images)
-    return Estimate(memory, passes * _pass_cost(size, recipe), passes / CHUNK, True)
+    share = _USUAL_SHARE_OF_A_SEARCH if entry.adaptive else 1
+    return Estimate(memory, passes * _pass_cost(size, recipe), passes / CHUNK, True, share)
 
 
 def for_sweep(
@@ -126,7 +131,8 @@ def for_sweep(
     images = settings.images * (len(settings.scales) + 4)
     parts = [for_attack(size, recipe, entry, images) for entry in suite.values()]
     work, steps = sum(part.multiply_adds for part in parts), sum(part.steps for part in parts)
-    return Estimate(TORCH_MB + 16 * size.megabytes(settings.images), work, steps, True)
+    memory = TORCH_MB + 16 * size.megabytes(settings.images)
+    return Estimate(memory, work, steps, True, _USUAL_SHARE_OF_A_SEARCH)
 
 
 def for_scoring(size: DatasetSize, recipe: ClassifierRecipe, held: int = 0) -> Estimate:
