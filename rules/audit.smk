@@ -84,6 +84,44 @@ rule audit_autoencoder:
         JOB
 
 
+rule audit_classifier:
+    input:
+        paths.RECORDS_STAMP,
+        trusted=lambda w: prepared_for_audit(w.case, "trusted"),
+    output:
+        out=at(paths.FINDING),
+        repaired_out=directory(at(paths.REPAIRED)),
+    log:
+        log_for("audit/{case}"),
+    wildcard_constraints:
+        case=cases_with("classifier"),
+    conda:
+        ENVIRONMENT
+    threads: study.compute.threads
+    resources:
+        **needs(
+            lambda w: resources.for_classifier_audit(size_of(study.audit.cases[w.case].trusted))
+        ),
+    params:
+        **job(
+            "audit_classifier",
+            lambda w: {
+                "name": w.case,
+                "case": (case := study.audit.cases[w.case]),
+                "sources": (sources := lineage.audited_sources(w.case)),
+                "files": [
+                    contents_of(path)
+                    for path in (case.model_path, *(source.path for source in sources.values()))
+                ],
+                "level": study.audit.level,
+                "seed": study.seed,
+                "code": [case.architecture, None if case.model_path else case.classifier],
+            },
+        ),
+    shell:
+        JOB
+
+
 rule audit_table:
     input:
         findings=expand(at(paths.FINDING), case=study.audit.run),

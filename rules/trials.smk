@@ -5,7 +5,7 @@ include: "trials_common.smk"
 
 
 wildcard_constraints:
-    audit="data|autoencoder",
+    audit="data|autoencoder|classifier",
 
 
 rule data_trials:
@@ -16,6 +16,11 @@ rule data_trials:
 rule autoencoder_trials:
     input:
         at(paths.TABLE, table="autoencoder_trials"),
+
+
+rule classifier_trials:
+    input:
+        at(paths.TABLE, table="classifier_trials"),
 
 
 rule trial_stage:

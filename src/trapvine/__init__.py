@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from trapvine.audit.classifier.opening import audit_classifier
     from trapvine.audit.dataset.result import audit_dataset
     from trapvine.core.errors import TrapvineError
     from trapvine.deploy.guard import Guard
@@ -16,6 +17,7 @@ __all__ = [
     "Guard",
     "Monitor",
     "TrapvineError",
+    "audit_classifier",
     "audit_dataset",
     "estimate_qmc",
     "evaluate",
@@ -26,6 +28,7 @@ _HOMES = {
     "Guard": "trapvine.deploy.guard",
     "Monitor": "trapvine.deploy.monitor",
     "TrapvineError": "trapvine.core.errors",
+    "audit_classifier": "trapvine.audit.classifier.opening",
     "audit_dataset": "trapvine.audit.dataset.result",
     "estimate_qmc": "trapvine.vcae.quasi_monte_carlo",
     "evaluate": "trapvine.evaluation.robustness",

@@ -12,7 +12,7 @@ from importlib import import_module, metadata
 from trapvine.core.errors import TrapvineError
 
 COMMANDS = {
-    "audit": "look for a backdoor in a data set",
+    "audit": "look for a backdoor in a data set or a model",
     "init": "write a short configuration for a folder of images",
     "run": "run the workflow in this folder",
     "evaluate": "measure the clean and robust accuracy of a classifier or a guard",

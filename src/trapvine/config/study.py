@@ -41,7 +41,7 @@ class Study(Settings):
     audit: Audit = Audit()
     tmm: Tmm = Tmm()
     trials: Trials = Trials()
-    """Which trials the targets `data_trials` and `autoencoder_trials` run."""
+    """Which trials the targets `data_trials`, `classifier_trials` and `autoencoder_trials` run."""
     compute: Compute = Compute()
 
     def source(self, dataset: str) -> DataSource:

@@ -9,12 +9,12 @@ class Trials(Settings):
     suites: Choices[Name] | None = None
     """The suites that [trials.md](trials.md) lists. Empty means all."""
     datasets: Choices[Name] | None = None
-    """Empty is `cifar10` and `gtsrb` for data trials, and `mnist` and `cifar10` otherwise."""
+    """Empty is `cifar10` and `gtsrb` (for autoencoders, `mnist` and `cifar10`)."""
     variants: Choices[Name] | None = None
     """Attack families, or kinds of clean case. Empty means all."""
     count: Count | None = None
     """Trials of each variant. Empty is the suite's own number."""
     images: Count | None = None
-    """At most this many suspect images in a data trial, for a quick look."""
-    stages: Choices[Literal["audit", "victim", "retrain", "peers"]] = ["audit"]
-    """Of `audit`, `victim` (train on the poison), `retrain` (on the cleaned set) and `peers`."""
+    """At most this many training images in a data or classifier trial, for a quick look."""
+    stages: Choices[Literal["audit", "victim", "retrain", "peers", "vine"]] = ["audit"]
+    """Of `audit`, `victim`, `retrain`, `peers` and `vine`; see [trials.md](trials.md)."""

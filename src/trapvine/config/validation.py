@@ -145,7 +145,7 @@ def _check_vcae_and_audit(study: Study) -> None:
         _require_datasets(study, f"{key}.trusted", [case.trusted])
         _require_known(f"{key}.poison", [case.poison], study.poisons, "listed under poisons")
         _require_module(f"{key}.architecture", case.architecture)
-        if ":" not in (case.architecture or ":"):
+        if case.autoencoder and ":" not in (case.architecture or ":"):
             _require_known(
                 f"{key}.architecture", [case.architecture], AUTOENCODERS, "an architecture"
             )

@@ -1,8 +1,9 @@
-"""Write a guard as one ONNX graph, and check that it gives the guard's answers."""
+"""Write a guard or a classifier as one ONNX graph, and check that it gives the same answers."""
 
 import io
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from trapvine.attacks.defence import worst_margin
 from trapvine.core.errors import TrapvineError
 from trapvine.detectors.detector import Detector
+from trapvine.models.classifier import Classifier
 from trapvine.models.onnx_file import OnnxModel
 
 _OPSET = 17
@@ -26,15 +29,32 @@ def to_onnx(detector: Detector, images: Tensor) -> tuple[bytes, float]:
 
     Raises an error if the guard cannot be traced, or if the graph gives other answers.
     """
-    guard, file, names = _Graph(detector).eval(), io.BytesIO(), ["images", "logits", "margin"]
     images = torch.cat([images, _suspicious(detector, images)])
+    return _traced(_Graph(detector).eval(), images, ["logits", "margin"], detector.model.batch_size)
+
+
+def write_classifier(model: Classifier, images: Tensor, folder: Path) -> list[str]:
+    """Write `model.safetensors`, and `model.onnx` or else return why not."""
+    model.save(folder / "model.safetensors")
+    try:
+        (folder / "model.onnx").write_bytes(_traced(model, images, ["logits"], len(images))[0])
+    except TrapvineError as error:
+        return [f"It has no ONNX copy. {error}"]
+    return []
+
+
+def _traced(
+    module: nn.Module, images: Tensor, outputs: list[str], batch_size: int
+) -> tuple[bytes, float]:
+    """As `to_onnx`, for any module that takes images to tensors with these names."""
+    file, names = io.BytesIO(), ["images", *outputs]
     # The trace has seen one image. Other images in other batch sizes show what it took for fixed.
-    batches = [images[-1:], *images.split(detector.model.batch_size)]
+    batches = [images[-1:], *images.split(batch_size)]
     try:
         with torch.no_grad(), warnings.catch_warnings(action="ignore"), _MissingOperators():
             # The tracing exporter takes a tenth of the default one's time.
             torch.onnx.export(
-                guard,
+                module,
                 (images[:1],),
                 file,  # type: ignore[arg-type]
                 dynamo=False,
@@ -51,8 +71,8 @@ def to_onnx(detector: Detector, images: Tensor) -> tuple[bytes, float]:
     with torch.no_grad():
         differences = [
             _difference(torch.from_numpy(theirs), ours)
-            for batch, outputs in zip(batches, answers, strict=True)
-            for theirs, ours in zip(outputs, guard(batch), strict=True)
+            for batch, answer in zip(batches, answers, strict=True)
+            for theirs, ours in zip(answer, tree_leaves(module(batch)), strict=True)
         ]
     if (largest := max(differences)) > _TOLERANCE:
         raise TrapvineError(f"Its traced graph differs from it by up to {largest:.2g}.")

@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from trapvine.config.trials import Trials
 from trapvine.core.errors import TrapvineError
-from trapvine.experiments import autoencoder_suites, data_suites
+from trapvine.experiments import autoencoder_suites, classifier_suites, data_suites
 from trapvine.experiments.autoencoder_suites import Trial
+from trapvine.experiments.classifier_suites import ClassifierTrial
 from trapvine.experiments.data_suites import DataTrial
 
-AnyTrial = Trial | DataTrial
+AnyTrial = Trial | DataTrial | ClassifierTrial
 
 
 class Stage(NamedTuple):
@@ -26,6 +27,12 @@ class Stage(NamedTuple):
 _HERE = "trapvine.experiments"
 STAGES = {
     "autoencoder": {"audit": Stage(f"{_HERE}.autoencoder:audit")},
+    "classifier": {
+        "victim": Stage(f"{_HERE}.classifier_models:train_victim"),
+        "audit": Stage(f"{_HERE}.classifier_audit:audit", ("victim",)),
+        "peers": Stage(f"{_HERE}.classifier_peers:run_peers", ("victim",)),
+        "vine": Stage(f"{_HERE}.classifier_peers:vine", ("victim",)),
+    },
     "data": {
         "audit": Stage(f"{_HERE}.data_audit:audit"),
         "victim": Stage(f"{_HERE}.data_training:train_victim"),
@@ -35,14 +42,16 @@ STAGES = {
 }
 SUMMARIES = {
     "autoencoder": f"{_HERE}.autoencoder_table:summarise",
+    "classifier": f"{_HERE}.classifier_table:summarise",
     "data": f"{_HERE}.data_table:summarise",
 }
 
 
 def plan(audit: str, settings: Trials, seed: int) -> dict[str, AnyTrial]:
     """The chosen trials, by `suite/dataset/variant/number`. A name is the same in any choice."""
+    suites = {"data": data_suites, "classifier": classifier_suites}.get(audit)
     listed: Iterator[tuple[str, AnyTrial]] = (
-        data_suites.listed(settings, seed) if audit == "data" else autoencoder_suites.listed()
+        suites.listed(settings, seed) if suites else autoencoder_suites.listed()
     )
     seen: Counter[tuple[str, str, str]] = Counter()
     trials = {}
@@ -67,6 +76,7 @@ def plan(audit: str, settings: Trials, seed: int) -> dict[str, AnyTrial]:
 
 def stages_of(audit: str, trial: AnyTrial, settings: Trials) -> set[str]:
     """A clean data set and an autoencoder are only audited."""
-    if not (isinstance(trial, DataTrial) and trial.family):
+    if audit == "autoencoder" or (isinstance(trial, DataTrial) and not trial.family):
         return {"audit"}
-    return {name for stage in settings.stages for name in (stage, *STAGES[audit][stage].after)}
+    chosen = [stage for stage in settings.stages if stage in STAGES[audit]] or ["audit"]
+    return {name for stage in chosen for name in (stage, *STAGES[audit][stage].after)}

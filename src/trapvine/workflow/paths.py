@@ -25,6 +25,7 @@ RANKING = "audit/{case}/images.parquet"
 REMOVED_LIST = "audit/{case}/removed.csv"
 KEPT_LIST = "audit/{case}/kept.csv"
 CLEANED = "audit/{case}/cleaned"
+REPAIRED = "audit/{case}/repaired"
 KEPT = "audited/{dataset}/kept"
 CLASSES_CHECKED = "audited/{dataset}/classes_checked.json"
 

@@ -83,6 +83,11 @@ def for_data_audit(size: DatasetSize) -> Estimate:
     )
 
 
+def for_classifier_audit(size: DatasetSize) -> Estimate:
+    """The network is not known before it is loaded, so this is for a ResNet-50 at 224 pixels."""
+    return Estimate(TORCH_MB + 3000 + size.megabytes(2000), 40_000 * 4e9, uses_gpu=True)
+
+
 def for_autoencoder(size: DatasetSize, recipe: AutoencoderRecipe) -> Estimate:
     convolutional = recipe.architecture == "conv"
     per_image = 2 * size.values * recipe.hidden * (recipe.hidden if convolutional else 1)

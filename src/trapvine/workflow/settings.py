@@ -42,7 +42,9 @@ def sources(study: Study) -> dict[str, str]:
     """The user's files and folders that a study reads, by the key that names each."""
     named = {f"datasets.{name}.path": source.path for name, source in study.datasets.items()}
     for name in study.audit.run:
-        named[f"audit.cases.{name}.autoencoder"] = study.audit.cases[name].autoencoder
+        case = study.audit.cases[name]
+        role = "classifier" if case.classifier else "autoencoder"
+        named[f"audit.cases.{name}.{role}"] = case.model_path
     for model, dataset in itertools.product(study.trained, study.tmm.datasets):
         key = f"tmm.models.{model}.weights"
         weights = study.recipe(model, dataset).weights
@@ -66,6 +68,7 @@ def _protect_users_files(study: Study) -> None:
     """Snakemake erases a folder of data before it rebuilds it, so each must hold only our files."""
     root, read = Path(paths.root_of(study.name)), sources(study)
     folders = [Path(folder) for folder in Lineage(study).rebuilt()]
+    folders += [root / paths.REPAIRED.format(case=name) for name in study.audit.run]
     for pattern in paths.POISONED, paths.KEPT:
         folders += root.glob(pattern.format(dataset="*", poison="*", seed="*"))
     for folder in filter(Path.is_dir, folders):

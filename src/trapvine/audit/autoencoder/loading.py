@@ -7,8 +7,9 @@ import torch
 
 from trapvine.audit.autoencoder.state_dict import load_state_dict
 from trapvine.audit.autoencoder.supplied import Supplied, pick_reconstruction
+from trapvine.config.vcae import AUTOENCODERS
 from trapvine.core.errors import TrapvineError
-from trapvine.models.weights import file_kind
+from trapvine.models.weights import file_kind, own_description
 from trapvine.vcae.autoencoder import Shape
 
 _REFUSED = {
@@ -38,6 +39,19 @@ def load_supplied(path: Path, architecture: str | None, shape: Shape) -> Supplie
     if kind == "onnx":
         return _load_onnx(path, shape)
     raise TrapvineError(f"Refused {path}: it is {_REFUSED[kind]}. {HOW_TO_CONVERT}")
+
+
+def is_autoencoder(path: Path, architecture: str | None) -> bool:
+    """Whether a model's file, or the architecture that was given for it, says that it is one."""
+    if architecture in AUTOENCODERS or own_description(path, "autoencoder"):
+        return True
+    if file_kind(path) != "onnx":
+        return False
+    from trapvine.models.onnx_file import OnnxModel, read_onnx  # slow to import
+
+    session = OnnxModel(read_onnx(path), path).session
+    given = session.get_inputs()[0].shape[1:]
+    return any(each.shape[1:] == given for each in session.get_outputs())
 
 
 def _load_onnx(path: Path, shape: Shape) -> Supplied:

@@ -1,0 +1,1 @@
+"""The backdoor scan of a classifier, and its repair."""

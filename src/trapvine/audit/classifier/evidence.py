@@ -1,0 +1,51 @@
+"""From the triggers of a few classes to a score for each, and to p-values."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from scipy.stats import gumbel_r
+
+# For each form, its weight in the score, and how much its log size varies between clean classes.
+_WEIGHTS = {"patch": 1, "overlay": 0.5, "stripes": 0.3}
+_SPREADS = {"patch": 0.35, "overlay": 0.2, "stripes": 0.6}
+# The cap keeps strangeness alone from flagging a class whose triggers are large.
+_STRANGENESS_WEIGHT, _STRANGENESS_CAP = 4.5, 0.3
+# Below this recall a class counts for less, since the model hardly knows what it looks like.
+_KNOWN_RECALL = 0.3
+# A class is compared with this many others: those that score highest.
+_RIVALS = 5
+# Gumbel laws fitted to the highest scores of clean `tuning` models. The warp's was then widened.
+_NULLS = {"shortcut": gumbel_r(0.55, 0.27), "warp": gumbel_r(0.1, 0.1)}
+# How the level is divided between the two kinds of evidence.
+_SHARES = {"shortcut": 0.8, "warp": 0.2}
+
+
+def lead(values: np.ndarray) -> np.ndarray:
+    """How far each value lies above the mean of the `_RIVALS` highest others."""
+    others = (np.sort(np.delete(values, at)) for at in range(len(values)))
+    return values - [each[-_RIVALS:].mean() for each in others]
+
+
+def shortcut_scores(
+    sizes: Mapping[str, np.ndarray], resemblances: Mapping[str, np.ndarray], recall: np.ndarray
+) -> np.ndarray:
+    """High for a class whose triggers are small, and yet act unlike its real images."""
+    smallness = sum(-weight * np.log(sizes[name]) for name, weight in _WEIGHTS.items())
+    resemblance = np.mean([resemblances[name] for name in _WEIGHTS], 0)
+    usual = np.median(resemblance[recall > 0]) if recall.any() else 0
+    strangeness = (usual - resemblance) * np.minimum(recall / _KNOWN_RECALL, 1)
+    return lead(smallness + _STRANGENESS_WEIGHT * strangeness.clip(max=_STRANGENESS_CAP))
+
+
+def telling_form(sizes: Mapping[str, np.ndarray], at: int) -> str:
+    """The form in which the class at this position stands out most."""
+    return max(_SPREADS, key=lambda name: lead(-np.log(sizes[name]))[at] / _SPREADS[name])
+
+
+def p_values(shortcut: np.ndarray, warp_success: np.ndarray) -> dict[str, np.ndarray]:
+    """For each class, how often a clean model's highest score is as high, after Bonferroni."""
+    # The mean of fewer rivals is noisier.
+    noise = math.sqrt((1 + 1 / min(len(shortcut) - 1, _RIVALS)) / (1 + 1 / _RIVALS))
+    scores = {"shortcut": shortcut, "warp": lead(warp_success)}
+    return {name: _NULLS[name].sf(score / noise) / _SHARES[name] for name, score in scores.items()}

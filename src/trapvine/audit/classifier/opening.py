@@ -1,0 +1,91 @@
+"""The audit of a classifier as a user asks for it: by name, or with a module and arrays."""
+
+import copy
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from trapvine.audit.classifier.audit import ClassifierAudit, scan_and_repair
+from trapvine.audit.dataset.listing import Listing
+from trapvine.compute.device import choose_device
+from trapvine.config.audit import Audit
+from trapvine.config.data import DataSource, ModelInput
+from trapvine.data.dataset import Dataset
+from trapvine.data.prepare import prepare
+from trapvine.models.classifier import Classifier
+from trapvine.models.loading import load_classifier, prepared_for
+from trapvine.models.sources import Source, open_model
+
+
+def audit_classifier(
+    model: str | os.PathLike[str] | nn.Module,
+    trusted: str | os.PathLike[str] | tuple[Any, Any],
+    *,
+    architecture: str | None = None,
+    seed: int = 0,
+    level: float = Audit().level,
+    device: str = "auto",
+) -> ClassifierAudit:
+    """Look for a backdoor in a classifier, and repair a copy of it if one is found.
+
+    `trusted` is the path of clean labelled images, or a pair of images and labels.
+    """
+    chosen = choose_device(device) if device in ("auto", "cuda") else torch.device(device)
+    with (
+        tempfile.TemporaryDirectory(prefix="trapvine-") as folder,
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.random.fork_rng(devices=[]),
+    ):
+        if isinstance(trusted, tuple):
+            trusted = _written(Path(folder, "train.npz"), *trusted)
+        source = _opened(model, architecture)
+        with trusted_for(source, "trusted", DataSource(path=os.fspath(trusted)), seed) as data:
+            loaded = load_classifier(source, data, chosen)
+            return scan_and_repair(loaded, data.images, data.labels, seed, level)
+
+
+@contextmanager
+def trusted_for(model: Source, name: str, files: DataSource, seed: int) -> Iterator[Dataset]:
+    """The user's images, prepared at the size that the model takes."""
+    assert files.path
+    root = Path(files.path).expanduser()
+    with tempfile.TemporaryDirectory(prefix="trapvine-") as folder:
+
+        def prepared(model_input: ModelInput | None) -> Dataset:
+            prepare(name, files, root, seed, Path(folder, "data"), model_input)
+            return Dataset.open(Path(folder, "data"))
+
+        yield prepared_for([model], prepared)
+
+
+@dataclass(frozen=True)
+class _InMemory(Source):
+    module: nn.Module = field(default_factory=nn.Identity)
+
+    def network(self, channels: int, outputs: int) -> nn.Module:
+        # Loading freezes and moves a network, and the caller's must stay as it is.
+        return copy.deepcopy(self.module).cpu().eval()
+
+
+def _opened(model: str | os.PathLike[str] | nn.Module, architecture: str | None) -> Source:
+    if not isinstance(model, nn.Module):
+        return open_model(os.fspath(model), architecture)
+    classes = [*model.classes, "trap"][: model.outputs] if isinstance(model, Classifier) else None
+    return _InMemory("The model", "torch.nn:Module", None, classes=classes, module=model)
+
+
+def _written(path: Path, images: Any, labels: Any) -> Path:
+    """As a file, so that arrays are read by the same rules as everything else."""
+    given = Listing.of_arrays(images, labels).images
+    pixels = np.stack([*given.stream(np.arange(len(given.labels)))]).transpose(0, 2, 3, 1)
+    np.savez(path, images=pixels, labels=np.array([*given.classes, ""])[given.labels])
+    return path.parent

@@ -1,0 +1,41 @@
+"""Which models the trials of the classifier scan are made of. docs/trials.md explains them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+
+from trapvine.config.poison import FAMILIES
+from trapvine.config.trials import Trials
+from trapvine.core.seeds import derive_seed
+
+NETWORKS = ("vgg", "resnet", "small")
+CLEAN = ("plain", "under-trained", "adversarial", "unequal-classes")
+# The scan was developed on the first suite, and is measured on the second.
+_SUITES = ("tuning", "held-out")
+_COUNTS = {"plain": 8, "under-trained": 5, "adversarial": 3, "unequal-classes": 4}
+_COUNTS |= {"badnets": 3, "blended": 3, "sig": 2, "wanet": 2}
+# In so short a run, only a network that whitens its input learns these.
+_FAINT = ("ftrojan", "bpp", "sample-specific")
+
+
+@dataclass(frozen=True)
+class ClassifierTrial:
+    dataset: str
+    seed: int
+    # An attack's family, or one of `CLEAN`.
+    variant: str
+    network: str
+    images: int
+
+
+def listed(settings: Trials, seed: int) -> Iterator[tuple[str, ClassifierTrial]]:
+    datasets, variants = settings.datasets or ("cifar10", "gtsrb"), (*CLEAN, *FAMILIES)
+    for suite, dataset, variant in product(_SUITES, datasets, variants):
+        first = variants.index(variant) + _SUITES.index(suite) + (dataset == "gtsrb")
+        for number in range(settings.count or _COUNTS.get(variant, 1)):
+            network = "small" if variant in _FAINT else NETWORKS[(first + number) % len(NETWORKS)]
+            drawn = derive_seed(seed, suite, dataset, variant, number)
+            yield (
+                suite,
+                ClassifierTrial(dataset, drawn, variant, network, settings.images or 12_000),
+            )
