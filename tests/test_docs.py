@@ -9,6 +9,8 @@ from workflow_support import HOME
 
 from trapvine.config.validation import load_study, over_defaults
 
+_RUNNABLE = "guards.md", "monitor.md", "methods.md", "evaluate.md"
+
 
 def scripts(page):
     return [block for block in blocks(page, "python") if not block.startswith("# file:")]
@@ -18,7 +20,7 @@ def pages_with(find):
     return pytest.mark.parametrize("page", list(filter(find, PAGES)), ids=lambda page: page.name)
 
 
-@pages_with(lambda page: page.name in ("guards.md", "monitor.md", "methods.md") and scripts(page))
+@pages_with(lambda page: page.name in _RUNNABLE and scripts(page))
 def test_python_examples_run(page, tiny_run, monkeypatch):
     monkeypatch.chdir(tiny_run)
     exec("\n".join(scripts(page)), {})
@@ -42,6 +44,10 @@ def test_links_lead_somewhere(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles
             ]
+
+
+def test_the_readme_lists_every_page():
+    assert all(f"(docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])
 
 
 def test_another_workflow_can_use_this_one_as_a_module(tmp_path):

@@ -4,6 +4,9 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
+# These read the user's files, whose size is not known beforehand.
+_UNLIKE_OTHERS = "prepare", "audit_dataset"
+
 
 class Timing(NamedTuple):
     rule: str
@@ -20,8 +23,7 @@ def seconds_left(timings: Mapping[int, Timing], slots: int) -> float:
     measured: dict[str, float] = defaultdict(float)
     for job in timings.values():
         if job.left is not None:
-            # `prepare` is estimated before the data's size is known, so it says nothing of others.
-            for group in [job.rule] if job.rule == "prepare" else [job.rule, ""]:
+            for group in [job.rule] if job.rule in _UNLIKE_OTHERS else [job.rule, ""]:
                 estimated[group] += job.estimate
                 measured[group] += job.elapsed + job.left
 

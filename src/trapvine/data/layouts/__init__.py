@@ -15,7 +15,7 @@ _CONTAINERS = {".parquet": parquet.read_parquet, ".npz": arrays.read_npz}
 def read_layout(path: Path, columns: Columns) -> tuple[Path, list[Part]]:
     """The folder that holds the data, and the data's parts in source order."""
     if not path.exists():
-        raise TrapvineError(f"{path} does not exist. Correct `path`.")
+        raise TrapvineError(f"{path} does not exist.")
     if path.is_dir():
         tree = Tree.scan(path).unwrapped()
         parts = _read_folder(tree, columns)

@@ -23,7 +23,7 @@ def read_image_files(tree: Tree, columns: Columns) -> list[Part]:
         if not tree.images:
             raise TrapvineError(
                 f"{tree.root} holds no images, and no Parquet, npz or idx files. "
-                "Correct `path`, or unpack the archive in it."
+                "Correct the path, or unpack the archive in it."
             )
         tree.report_unused([p for p in tree.others if p.lower() != "classes.txt"], "are not images")
         return read_folders(tree)
