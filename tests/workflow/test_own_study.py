@@ -123,7 +123,7 @@ def test_check_gives_the_workflows_verdicts(study, monkeypatch, capsys):
     scores = pd.read_parquet("results/scores/my-photos/mine/seed0/clean.parquet").query(
         "detector == 'doubt'"
     )
-    names = pd.read_parquet("results/data/my-photos/rows.parquet")["name"][scores["row"]]
+    names = pd.read_parquet("results/audit/my-photos/cleaned/rows.parquet")["name"][scores["row"]]
     allow = [word for code in ALLOW for word in ("--allow", code)]
     files = [f"My photos/{name}" for name in names]
     code = main(["check", "results/guards/my-photos/doubt", *files, "--format", "json", *allow])
