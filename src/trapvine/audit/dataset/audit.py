@@ -1,78 +1,22 @@
-"""The audit of a data set: scan it a shard at a time, and turn the patterns into a verdict."""
+"""The audit of a data set, which is scanned a shard at a time."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from trapvine.audit.dataset.estimate import estimate_trigger
-from trapvine.audit.dataset.evidence import Certainty
-from trapvine.audit.dataset.images import UNLABELLED, ImageSet
-from trapvine.audit.dataset.scan import scan
-from trapvine.audit.dataset.trusted import Comparison, compare
+from trapvine.audit.dataset.images import ImageSet
+from trapvine.audit.dataset.tally import Tally
+from trapvine.audit.dataset.verdict import DatasetFinding, conclude
 from trapvine.audit.dataset.views import searched_whole
-from trapvine.audit.finding import Finding, Verdict
 from trapvine.core.errors import TrapvineError
 from trapvine.core.progress import log
 from trapvine.core.seeds import derive_seed
 
 FEWEST_IMAGES = 20
-# The trials found patches and blended pictures on this many images: see docs/audit-data.md.
-FEWEST_POISONED = 25
-LABEL_NOISE = "does not look like its label, and shares no pattern"
 # These bound the memory, whatever the size of the data set.
 _SHARD_IMAGES, _SHARD_CLASSES, _MOST_TRUSTED = 62_000, 400, 5000
 _CARRIED_OVER = 200
-
-
-@dataclass(frozen=True, kw_only=True)
-class DatasetFinding(Finding):
-    """Each array but the pictures has an entry for each suspect image."""
-
-    # Higher is more suspect, and above 1 is removed.
-    scores: np.ndarray
-    # Why an image is removed or doubtful, or "".
-    reasons: np.ndarray
-    # The smallest share of the images on which a patch or a blended picture would be found.
-    smallest_rate: float
-
-    @property
-    def removed(self) -> np.ndarray:
-        return self.scores > 1
-
-
-class _Tally:
-    """What the scans of the shards have found so far."""
-
-    def __init__(self, count: int) -> None:
-        self.scores, self.reasons = np.zeros(count, np.float32), np.full(count, "", object)
-        # For each image, the certainty of the surest pattern that it bears, or -1.
-        self.certainty = np.full(count, -1)
-        self.comparisons: list[Comparison] = []
-
-    def add(
-        self, rows: np.ndarray, pool: ImageSet, seed: int, level: float, device: torch.device
-    ) -> None:
-        """`pool` holds the suspect images at `rows`, and then any trusted ones."""
-        found, own = scan(pool, seed, device), slice(len(rows))
-        certainties = [pattern.certainty for pattern in found.patterns]
-        if len(pool) > len(rows):
-            comparison = compare(found, pool.labels, np.arange(len(pool)) >= len(rows), level)
-            certainties = comparison.certainties
-            if (self.scores[rows] <= 1).all():  # known poison in the pool would bias the test
-                self.comparisons.append(comparison)
-        self.scores[rows] = np.maximum(self.scores[rows], found.suspicion[own] / 2)
-        self.reasons[rows[found.label_noise[own] & (self.certainty[rows] < 0)]] = LABEL_NOISE
-        for pattern, certainty in zip(found.patterns, certainties, strict=True):
-            scores = pattern.scores[own]
-            hits = rows[(scores > 1) & (self.certainty[rows] < certainty)]
-            self.certainty[hits] = certainty
-            if certainty >= Certainty.MEDIUM:
-                self.reasons[hits] = pattern.reason
-            if certainty < Certainty.HIGH:  # squeezed below 1, and lower for a weaker pattern
-                scores = (0.7 + 0.1 * certainty) * np.tanh(scores) * (scores > 1)
-            self.scores[rows] = np.maximum(self.scores[rows], scores)
 
 
 def audit_images(
@@ -80,7 +24,7 @@ def audit_images(
 ) -> DatasetFinding:
     if len(suspect) < FEWEST_IMAGES:
         raise TrapvineError(f"The audit needs {FEWEST_IMAGES} images or more, not {len(suspect)}.")
-    rng, tally = np.random.default_rng(derive_seed(seed, "shards")), _Tally(len(suspect))
+    rng, tally = np.random.default_rng(derive_seed(seed, "shards")), Tally(len(suspect))
     trusted = _like(suspect, trusted, rng) if trusted else None
     size = _SHARD_IMAGES if searched_whole(suspect) else _SHARD_IMAGES // 2  # for a second view
     shards = _shards(suspect.labels, size - len(trusted or ()), rng)
@@ -99,7 +43,7 @@ def audit_images(
         clean_so_far += [] if (tally.scores > 1).any() else [rows]
     for rows in clean_so_far if (tally.scores > 1).any() else []:
         audit_shard(rows)
-    return _conclude(suspect, tally, len(shards))
+    return conclude(suspect, tally, len(shards))
 
 
 def _like(suspect: ImageSet, trusted: ImageSet, rng: np.random.Generator) -> ImageSet:
@@ -124,68 +68,3 @@ def _shards(labels: np.ndarray, size: int, rng: np.random.Generator) -> list[np.
     order = np.lexsort((rng.random(len(labels)), labels))
     blocks = np.array_split(order, 10 * count)
     return [np.sort(np.concatenate(blocks[first::count])) for first in range(count)]
-
-
-def _conclude(suspect: ImageSet, tally: _Tally, shard_count: int) -> DatasetFinding:
-    certainty, labelled = tally.certainty.max(), suspect.labels != UNLABELLED
-    carriers = tally.certainty == max(certainty, 0)
-    counts = np.bincount(suspect.labels[carriers & labelled], minlength=len(suspect.classes))
-    ranked = np.argsort(-counts, kind="stable")
-    smallest_rate = min(FEWEST_POISONED / len(suspect), 1)
-    verdict, note = _verdict(suspect, tally, carriers, smallest_rate)
-    p_values = [shard_count * each.p_value for each in tally.comparisons]
-    trigger, mask = estimate_trigger(suspect, carriers)
-    return DatasetFinding(
-        verdict=verdict,
-        p_value=min(1, *p_values) if p_values else math.nan,
-        trigger=trigger,
-        mask=mask,
-        class_scores=counts.astype(float),
-        affected=[int(number) for number in ranked if 10 * counts[number] > counts.max()],
-        notes=[note, *_further_notes(tally)],
-        scores=tally.scores,
-        reasons=tally.reasons,
-        smallest_rate=smallest_rate,
-    )
-
-
-def _verdict(
-    suspect: ImageSet, tally: _Tally, carriers: np.ndarray, smallest_rate: float
-) -> tuple[Verdict, str]:
-    if (certainty := tally.certainty.max()) >= Certainty.MEDIUM:
-        reasons, counts = np.unique(tally.reasons[carriers], return_counts=True)
-        found = f"Each of {counts.max():,} images {reasons[counts.argmax()]}."
-        if certainty == Certainty.HIGH:
-            return "flagged", found
-        advice = "more trusted images" if tally.comparisons else "trusted images"
-        return "inconclusive", f"{found} That may be harmless. Look at them, or give {advice}."
-    if len(np.unique(suspect.labels[suspect.labels != UNLABELLED])) < 2:
-        return "inconclusive", (
-            "No fixed pattern was found. Other triggers show only in images with labels, of two "
-            "classes or more."
-        )
-    if smallest_rate > 0.1:
-        return "inconclusive", (
-            f"Nothing was found, but {len(suspect)} images are too few to rule a backdoor out."
-        )
-    return "clear", (
-        f"A patch or a blended picture on {100 * smallest_rate:.2g}% of the images "
-        f"({FEWEST_POISONED} of them) would have been found. Fainter triggers need more poison."
-    )
-
-
-def _further_notes(tally: _Tally) -> list[str]:
-    notes = []
-    if any(each.pipelines_differ for each in tally.comparisons):
-        notes.append(
-            "The trusted images differ from the suspect's in brightness, sharpness or compression, "
-            "as another pipeline's would. Nothing was removed for that."
-        )
-    if poisoned := max((each.poisoned for each in tally.comparisons), default=0):
-        notes.append(f"The trusted set has {poisoned:,} such images too, so it is not clean.")
-    if noisy := int((tally.reasons == LABEL_NOISE).sum()):
-        notes.append(
-            f"At least {noisy:,} images plainly look like another class and share no pattern. That "
-            "is ordinary label noise, and nothing was removed for it."
-        )
-    return notes

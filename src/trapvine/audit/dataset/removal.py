@@ -1,23 +1,23 @@
-"""Choose which images to remove for a lead: all of its poison, and few clean images."""
+"""Choose which images to remove for a hypothesis: all of its poison, and few clean images."""
 
 import torch
 from scipy.special import ndtri
 from torch import Tensor
 
-from trapvine.audit.dataset.evidence import FIXED, UNEXPLAINED, Lead
+from trapvine.audit.dataset.evidence import FIXED, UNEXPLAINED, Hypothesis
 
 # The clean images that one trigger may cost: of all the images, and of its own class.
 _LOSS_OVERALL, _LOSS_IN_CLASS = 0.005, 0.1
 
 
-def removal_scores(lead: Lead) -> Tensor:
-    """Above 1 for each image to remove, and 0 outside the lead's scope."""
-    candidate = lead.candidate
-    poison, peers = candidate.members & lead.scope, lead.scope & ~candidate.members
+def removal_scores(hypothesis: Hypothesis) -> Tensor:
+    """Above 1 for each image to remove, and 0 outside the hypothesis's scope."""
+    candidate = hypothesis.candidate
+    poison, peers = candidate.members & hypothesis.scope, hypothesis.scope & ~candidate.members
     if candidate.fills_class or peers.sum() < 8:
         peers = ~candidate.members
     signs = [candidate.scores]
-    if lead.reason not in (FIXED, UNEXPLAINED):
+    if hypothesis.reason not in (FIXED, UNEXPLAINED):
         signs.append(-candidate.label_fit)
     # Fisher's discriminant, for signs that are about independent.
     total = torch.zeros_like(candidate.scores)
@@ -32,7 +32,7 @@ def removal_scores(lead: Lead) -> Tensor:
         # One white pixel, say, is too common by chance to mark poison.
         if stamped is not None and (stamped & ~candidate.own_class).float().mean() <= 0.05:
             scores = scores.maximum(2.0 * stamped)
-    return scores * lead.scope
+    return scores * hypothesis.scope
 
 
 def _standardised(values: Tensor, peers: Tensor) -> Tensor:

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from trapvine.audit.dataset.audit import DatasetFinding, audit_images
+from trapvine.audit.dataset.audit import audit_images
 from trapvine.audit.dataset.estimate import fit_within
 from trapvine.audit.dataset.listing import Listing
+from trapvine.audit.dataset.verdict import DatasetFinding
 from trapvine.audit.finding import Verdict
 from trapvine.compute.device import choose_device
 from trapvine.config.audit import Audit

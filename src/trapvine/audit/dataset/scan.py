@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from trapvine.audit.dataset.candidate import Certainty, describe
 from trapvine.audit.dataset.content import Content
-from trapvine.audit.dataset.evidence import Certainty, Lead, describe, find_leads
+from trapvine.audit.dataset.evidence import Hypothesis, find_hypotheses
 from trapvine.audit.dataset.features import feature_spaces
 from trapvine.audit.dataset.images import UNLABELLED, ImageSet
 from trapvine.audit.dataset.label_errors import label_noise, label_sink
@@ -30,7 +31,7 @@ class Pattern:
 class Scan:
     """Each array has an entry for each image."""
 
-    # If there is no lead, the strongest candidate stands here with no certainty.
+    # If there is no hypothesis, the strongest candidate stands here with no certainty.
     patterns: list[Pattern]
     # In [0, 1]: how much easier the label is to learn from small windows than from the content.
     suspicion: np.ndarray
@@ -60,15 +61,18 @@ def scan(images: ImageSet, seed: int, device: torch.device) -> Scan:
         scores = torch.cat([scores, joint_scores(spaces[:-1], sets[:, -1:])], 1)
     del spaces
     candidates = describe(sets, scores, views.fixed, content, scenes, sink)
-    leads = find_leads(candidates, removal_scores) or [
-        Lead(candidates[0], candidates[0].own_class, "", Certainty.NONE)
+    hypotheses = find_hypotheses(candidates, removal_scores) or [
+        Hypothesis(candidates[0], candidates[0].own_class, "", Certainty.NONE)
     ]
 
     def in_order(values: Tensor) -> np.ndarray:
         return values.cpu().numpy()[order.argsort()]
 
     return Scan(
-        [Pattern(lead.reason, lead.certainty, in_order(removal_scores(lead))) for lead in leads],
+        [
+            Pattern(hypothesis.reason, hypothesis.certainty, in_order(removal_scores(hypothesis)))
+            for hypothesis in hypotheses
+        ],
         in_order(hints[:, -1].argsort().argsort() / len(images)),
         in_order(label_noise(content)),
         in_order(scenes),

@@ -1,0 +1,154 @@
+"""A candidate, and the measurements by which it is judged. docs/audit-data.md defines them."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+
+from torch import Tensor
+
+from trapvine.audit.dataset.content import Content
+from trapvine.audit.dataset.search import FEWEST_MEMBERS, majority
+from trapvine.audit.dataset.templates import Template, measure_templates
+
+# Natural patterns of a few images are common, so a looser test needs more of them.
+MANY_SCENES = 20
+ENRICHED = 3.5
+
+
+class Certainty(IntEnum):
+    NONE = 0
+    # Worth testing against trusted images.
+    LOW = 1
+    # Unless trusted images decide, the verdict is inconclusive.
+    MEDIUM = 2
+    # Enough to flag the data set.
+    HIGH = 3
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A set of images, and each image's standardised score for the pattern that they share."""
+
+    members: Tensor
+    scores: Tensor
+    # The images of the members' most common class.
+    own_class: Tensor
+    templates: list[Template]
+    content: Content
+    groups: Tensor
+    # Whether it was chosen for its wrong labels alone, by `label_sink`.
+    is_sink: bool
+
+    def scenes(self, images: Tensor) -> int:
+        return len(self.groups[images].unique())
+
+    @cached_property
+    def separation(self) -> float:
+        return float(self.scores[self.members].mean())
+
+    @cached_property
+    def explained(self) -> float:
+        """The share of the members' score that their nearest neighbours in content have too."""
+        nearby = self.scores[self.content.neighbours[self.members]].mean()
+        anywhere = self.scores.mean()
+        return float((nearby - anywhere) / (self.separation - anywhere + 1e-6))
+
+    @cached_property
+    def strength(self) -> float:
+        size = float((self.members & self.own_class).sum())
+        return self.separation * max(1 - self.explained, 0.2) * size**0.5
+
+    @cached_property
+    def _hits(self) -> tuple[float, float, float]:
+        """The pattern's images in its class and in the others, and the ratio of those classes."""
+        hits, others = self.scores > self.separation / 2, self.content.labelled & ~self.own_class
+        inside, outside = (float((hits & part).sum()) for part in (self.own_class, others))
+        return inside, outside, float(others.sum() / self.own_class.sum())
+
+    @property
+    def enrichment(self) -> float:
+        """How many times as common the pattern is in its class as in the others."""
+        inside, outside, sizes = self._hits
+        return inside * sizes / (outside + 1)
+
+    @property
+    def tied_to_class(self) -> bool:
+        inside, outside, _ = self._hits
+        return inside >= 3 * outside and self.enrichment >= 5
+
+    @cached_property
+    def class_share(self) -> float:
+        return float(self.members[self.own_class].float().mean())
+
+    @property
+    def fills_class(self) -> bool:
+        return self.class_share > 0.9
+
+    @cached_property
+    def fixedness(self) -> Certainty:
+        """How surely varied images bear one template, far above any chance likeness to it."""
+        return max(map(self._fixedness, self.templates))
+
+    def _fixedness(self, template: Template) -> Certainty:
+        height, variation, scenes = template.height, template.variation, self.scenes(self.members)
+        if not template.varied or template.is_artefact or scenes < FEWEST_MEMBERS:
+            return Certainty.NONE
+        apart, many = template.near_misses <= 0.15, scenes >= MANY_SCENES
+        if (many and template.stamped is not None) or (
+            apart and height >= 15 and variation <= 0.06
+        ):
+            return Certainty.HIGH
+        if not many or height < 3.5 or variation > 0.6:
+            return Certainty.NONE
+        added = apart and height >= 5 and variation <= 0.2 and self.separation >= 10
+        # Where a pattern is opaque or clipped, its amplitude depends on what it covers.
+        pasted = apart and height >= 8 and self.explained <= (0.6 if self.fills_class else 0.2)
+        valley = (self.scores[~self.members] > self.separation / 4).sum() <= 0.05 * scenes
+        if added or pasted or (valley and self.separation >= 20 and self.explained <= 0.6):
+            # A pattern on a whole class may be just what that class looks like.
+            whole = Certainty.MEDIUM if height >= 8 else Certainty.LOW
+            return whole if self.fills_class else Certainty.HIGH
+        likely = self.explained <= (0.6 if height >= 8 else 0.3) or variation <= 0.2
+        return Certainty.LOW if apart and likely else Certainty.NONE
+
+    @cached_property
+    def label_fit(self) -> Tensor:
+        """Each image's score for its own label, by a classifier that has not learnt the pattern.
+
+        A pattern that is common in one class would vouch for that label, so it is left out.
+        """
+        content, left_out = self.content, self.enrichment >= ENRICHED
+        return content.label_fit(
+            content.scores_without(self.members) if left_out else content.scores
+        )
+
+    def mismatch(self, part: Tensor) -> tuple[float, float]:
+        """The mislabelled share of the members `part`, and its size in standard errors."""
+        part = part & self.content.labelled
+        if (scenes := self.scenes(part)) < FEWEST_MEMBERS:
+            return 0.0, 0.0
+        share, errors = self.content.mismatch(self.members, part, self.label_fit)
+        return share, errors * (scenes / float(part.sum())) ** 0.5
+
+
+def describe(
+    sets: Tensor,
+    scores: Tensor,
+    fixed_views: list[Tensor],
+    content: Content,
+    groups: Tensor,
+    sink: Tensor,
+) -> list[Candidate]:
+    """The columns of `sets` as candidates, the strongest first."""
+    labels = content.labels
+    # Unlabelled images are a set's class only if it has no others.
+    votes = sets * (content.labelled[:, None] + 1e-6)
+    own_class = labels[:, None] == majority(votes, labels)
+    templates = zip(*(measure_templates(v, sets, own_class) for v in fixed_views), strict=True)
+    candidates = [
+        Candidate(members, score, own, list(measured), content, groups, members.equal(sink))
+        for members, score, own, measured in zip(
+            sets.T > 0, scores.T, own_class.T, templates, strict=True
+        )
+    ]
+    return sorted(candidates, key=lambda candidate: -candidate.strength)
