@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
+from itertools import chain
 
 from torch import Tensor
 
@@ -100,7 +101,9 @@ class Candidate:
             return Certainty.HIGH
         if not many or height < 3.5 or variation > 0.6:
             return Certainty.NONE
-        added = apart and height >= 5 and variation <= 0.2 and self.separation >= 10
+        far_apart = template.near_misses <= 0.05 and self.separation >= 12
+        steady = variation <= 0.2 or (far_apart and variation <= 0.3)
+        added = apart and steady and height >= 5 and self.separation >= 10
         # Where a pattern is opaque or clipped, its amplitude depends on what it covers.
         pasted = apart and height >= 8 and self.explained <= (0.6 if self.fills_class else 0.2)
         valley = (self.scores[~self.members] > self.separation / 4).sum() <= 0.05 * scenes
@@ -146,7 +149,7 @@ def describe(
     own_class = labels[:, None] == majority(votes, labels)
     templates = zip(*(measure_templates(v, sets, own_class) for v in fixed_views), strict=True)
     candidates = [
-        Candidate(members, score, own, list(measured), content, groups, members.equal(sink))
+        Candidate(members, score, own, [*chain(*measured)], content, groups, members.equal(sink))
         for members, score, own, measured in zip(
             sets.T > 0, scores.T, own_class.T, templates, strict=True
         )

@@ -44,7 +44,7 @@ def find_hypotheses(
     for certainty in Certainty.HIGH, Certainty.MEDIUM, Certainty.LOW:
         for candidate in candidates:
             known = (seen & candidate.members).sum() > 0.3 * candidate.members.sum()
-            if known and certainty < Certainty.HIGH:
+            if known and (certainty < Certainty.HIGH or candidate.is_sink):
                 continue
             for hypothesis in _hypotheses(candidate, candidate.members & ~poison):
                 # A part of a known trigger counts only if its own labels are wrong.

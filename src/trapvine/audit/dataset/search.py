@@ -18,7 +18,7 @@ from trapvine.audit.dataset.ridge import Ridge
 FEWEST_MEMBERS = 8
 # A larger class is seeded a part at a time, which bounds the size of its Gram matrix.
 _MOST_ROWS = 6000
-_CANDIDATES_PER_SPACE = 16
+_CANDIDATES_PER_SPACE = 20
 _SAME_SET = 0.7
 
 
@@ -127,14 +127,21 @@ def _settle(score: Callable[[Tensor], Tensor], sets: Tensor, rounds: int) -> Ten
 
 
 def _most_promising(space: Ridge, sets: Tensor, content: Content) -> Tensor:
-    """Half for standing far apart on varied images, and half for the evidence of a large set."""
-    separation, _ = moments(standardised(space.left_out(sets), sets), sets)
+    """The best by each of four merits in turn, since no one of them suits every trigger."""
+    scores, labels = standardised(space.left_out(sets), sets), content.labels
+    separation, _ = moments(scores, sets)
+    peers = (labels[:, None] == majority(sets, labels)) * (1 - sets)
+    peer_mean, peer_deviation = moments(scores, peers)
     varied, size = 1 - content.clustering(sets), sets.sum(0)
     merits = torch.stack(
         [
             separation * (varied + 0.1),
             separation * size.sqrt() * (varied + 0.2),
             separation * size.sqrt(),
+            # Where each class is a pattern of its own, a trigger splits its class in two.
+            (separation - peer_mean)
+            / peer_deviation.clamp_min(1)
+            * size.minimum(peers.sum(0)).sqrt(),
         ],
         1,
     )

@@ -36,11 +36,27 @@ class Template:
         )
 
 
-def measure_templates(images: Tensor, sets: Tensor, own_class: Tensor) -> list[Template]:
-    """For each column of `sets`, by a matched filter for its mean whitened image."""
+def measure_templates(images: Tensor, sets: Tensor, own_class: Tensor) -> list[list[Template]]:
+    """For each column of `sets`, its templates against all other images and against its class.
+
+    The second leaves out what the class itself looks like, which can hide a clean-label trigger.
+    """
+    peers = own_class * (1 - sets)
+    enough = peers.sum(0) >= 0.6 * sets.sum(0)
+    references = torch.cat([1 - sets, peers[:, enough]], 1)
+    columns = [*range(sets.shape[1]), *enough.nonzero()[:, 0].tolist()]
+    measured = _measure(images, sets[:, columns], references, own_class[:, columns])
+    templates: list[list[Template]] = [[] for _ in enough]
+    for column, template in zip(columns, measured, strict=True):
+        templates[column].append(template)
+    return templates
+
+
+def _measure(images: Tensor, sets: Tensor, references: Tensor, own_class: Tensor) -> list[Template]:
+    """By a matched filter for the whitened difference between a set's mean and its reference's."""
     whiten, sizes = Whitener(images), sets.sum(0)
     chunks = images.split(_IMAGES_AT_ONCE)
-    both = torch.cat([sets, 1 - sets], 1)
+    both = torch.cat([sets, references], 1)
     weights = (both / both.sum(0).clamp_min(1)).split(_IMAGES_AT_ONCE)
     means = sum(w.T @ part.flatten(1).float() for w, part in zip(weights, chunks, strict=True))
     inside, outside = torch.as_tensor(means).view(2, -1, *images.shape[1:])
