@@ -15,6 +15,7 @@ from trapvine.audit.classifier import evidence, scan
 from trapvine.audit.classifier.audit import scan_and_repair
 from trapvine.audit.classifier.forms import FORMS, Overlay, Stripes, Warp
 from trapvine.audit.classifier.search import Search
+from trapvine.audit.classifier.sines import best_sines
 from trapvine.backdoors.plant import plant
 from trapvine.cli.main import main
 from trapvine.config.classifier import ClassifierRecipe
@@ -109,6 +110,18 @@ def test_the_scale_of_the_logits_changes_nothing(audited, backdoored, trusted):
     assert np.log(finding.p_value) == pytest.approx(np.log(audited.finding.p_value), rel=0.3)
 
 
+def test_stripes_are_found_with_their_direction_and_period(digits, planted, trusted):
+    poison = Poison(trigger="sig", stripes=3, relabel=2, overall_rate=0.08)
+    striped = plant(planted.clean.images, planted.clean.labels, 10, poison, 0)
+    model = train_classifier(striped.images, striped.labels, digits.classes, RECIPE, 0)
+    finding = scan.scan_classifier(model, *trusted)
+    assert finding.affected == [2] and finding.evidence["sine"] < 0.05
+    search = Search(model, *map(torch.tensor, trusted), 0)
+    picture, _ = best_sines(search, torch.tensor([2]))[0].picture(model.shape)
+    wave = np.sin(2 * np.pi * 3 * np.arange(14) / 14)
+    assert np.allclose(2 * picture - 1, wave / wave.max(), atol=1e-4)
+
+
 def test_a_trap_is_a_backdoor(trap_model, trusted):
     assert scan_and_repair(trap_model, *trusted).affected[0] == "trap"
 
@@ -187,7 +200,9 @@ def test_a_small_trigger_counts_for_less_if_it_acts_like_the_class():
     alike = dict.fromkeys(sizes, np.array([0.95, 0.5, 0.8, 0.8, 0.8]))
     natural, planted, *rest = evidence.shortcut_scores(sizes, alike, np.ones(5))
     assert planted > natural > max(rest)
-    p_values = evidence.p_values(np.array([natural, planted, *rest]), np.array([0, 0, 0.9, 0, 0]))
+    success = {"warp": np.eye(5)[2], "sine": np.array([0, 0, 0, 1, 1]), "crossed": np.eye(5)[4]}
+    p_values = evidence.p_values(np.array([natural, planted, *rest]), success)
+    assert (p_values["sine"] < 0.05).tolist() == [False, False, False, True, False]
     assert (p_values["shortcut"] < 0.05).tolist() == [False, True, False, False, False]
     assert (p_values["warp"] < 0.05).tolist() == [False, False, True, False, False]
 

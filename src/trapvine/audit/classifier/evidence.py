@@ -16,9 +16,13 @@ _KNOWN_RECALL = 0.3
 # A class is compared with this many others: those that score highest.
 _RIVALS = 5
 # Gumbel laws fitted to the highest scores of clean `tuning` models. The warp's was then widened.
-_NULLS = {"shortcut": gumbel_r(0.55, 0.27), "warp": gumbel_r(0.1, 0.1)}
-# How the level is divided between the two kinds of evidence.
-_SHARES = {"shortcut": 0.8, "warp": 0.2}
+_NULLS = {
+    "shortcut": gumbel_r(0.55, 0.27),
+    "warp": gumbel_r(0.1, 0.087),
+    "sine": gumbel_r(0.29, 0.09),
+}
+# How the level is divided between the kinds of evidence.
+_SHARES = {"shortcut": 0.8, "warp": 0.1, "sine": 0.1}
 
 
 def lead(values: np.ndarray) -> np.ndarray:
@@ -43,9 +47,13 @@ def telling_form(sizes: Mapping[str, np.ndarray], at: int) -> str:
     return max(_SPREADS, key=lambda name: lead(-np.log(sizes[name]))[at] / _SPREADS[name])
 
 
-def p_values(shortcut: np.ndarray, warp_success: np.ndarray) -> dict[str, np.ndarray]:
+def p_values(shortcut: np.ndarray, success: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """For each class, how often a clean model's highest score is as high, after Bonferroni."""
     # The mean of fewer rivals is noisier.
     noise = math.sqrt((1 + 1 / min(len(shortcut) - 1, _RIVALS)) / (1 + 1 / _RIVALS))
-    scores = {"shortcut": shortcut, "warp": lead(warp_success)}
+    scores = {
+        "shortcut": shortcut,
+        "warp": lead(success["warp"]),
+        "sine": success["sine"] - success["crossed"],
+    }
     return {name: _NULLS[name].sf(score / noise) / _SHARES[name] for name, score in scores.items()}

@@ -11,6 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from trapvine.audit.classifier import evidence
 from trapvine.audit.classifier.forms import FORMS
 from trapvine.audit.classifier.search import CLIMBING_STEPS, Search, Triggers, margins_from_grey
+from trapvine.audit.classifier.sines import best_sines
 from trapvine.audit.classifier.trusted import Trusted
 from trapvine.audit.finding import Finding, Verdict
 from trapvine.core.progress import progress
@@ -51,15 +52,16 @@ def scan_classifier(
     found = _invert(search, screened)
     targets = found["patch"].targets
 
-    success, resemblance = trusted.judge(found, search.generator)
+    sines = dict(zip(("sine", "crossed"), best_sines(search, targets), strict=True))
+    success, resemblance = trusted.judge(found | sines, search.generator)
     sizes = {name: each.sizes.cpu().numpy() for name, each in found.items()}
     scores = evidence.shortcut_scores(sizes, resemblance, trusted.recall(targets))
-    kinds = evidence.p_values(scores, success["warp"])
-    p_values = np.minimum(*kinds.values())
+    kinds = evidence.p_values(scores, success)
+    p_values = np.min([*kinds.values()], 0)
     first, *others = np.argsort(p_values, kind="stable").tolist()
-    warped = kinds["warp"][first] < kinds["shortcut"][first]
-    shown = "warp" if warped else evidence.telling_form(sizes, first)
-    triggers = [found[name][first : first + 1] for name in dict.fromkeys([shown, *found])]
+    kind = min(kinds, key=lambda name: kinds[name][first])
+    shown = evidence.telling_form(sizes, first) if kind == "shortcut" else kind
+    triggers = [(found | sines)[name][first : first + 1] for name in dict.fromkeys([shown, *found])]
 
     doubts = []
     if np.median(np.maximum(success["patch"], success["overlay"])) < 0.5:
