@@ -27,12 +27,12 @@ def main(
     out: Path,
     repaired_out: Path,
 ) -> None:
-    assert case.classifier and case.trusted
+    assert case.classifier
     source = open_model(case.classifier, case.architecture)
     with (
         nullcontext(Dataset.open(trusted))
         if trusted
-        else trusted_for(source, case.trusted, sources["trusted"], seed)
+        else trusted_for(source, sources["trusted"], seed)
     ) as data:
         model = load_classifier(source, data, job.device)
         audit = scan_and_repair(model, data.images, data.labels, seed, level)
@@ -40,7 +40,7 @@ def main(
     notes = audit.finding.notes
     with artifacts.atomic(repaired_out) as folder:
         folder.mkdir()
-        if audit.repaired:
+        if audit.repaired is not None:
             problems = write_classifier(audit.repaired.cpu(), probe, folder)
             notes = [*notes, f"The repaired model is in {repaired_out}.", *problems]
     columns = {"case": name, "subject": "classifier", "level": level, **audit.figures}

@@ -99,6 +99,14 @@ def test_the_repair_removes_the_true_trigger_and_spares_the_original(
     assert (audited.figures["accuracy"], audited.figures["repaired_accuracy"]) == (before, after)
 
 
+def test_a_model_without_weights_to_tune_keeps_its_verdict(backdoored, trusted):
+    hidden = Around(nn.Identity(), after=backdoored.forward)
+    model = Classifier("own:network", 8, backdoored.shape, backdoored.classes, None, network=hidden)
+    result = scan_and_repair(model, *trusted)
+    assert result.affected == [str(TARGET)] and result.repaired is None
+    assert "could not be repaired" in result.finding.notes[-1]
+
+
 def test_a_clean_model_is_clear_and_not_repaired(clean, trusted):
     result = scan_and_repair(clean, *trusted)
     assert result.finding.verdict == "clear" and result.repaired is None
@@ -156,6 +164,8 @@ def test_too_few_images_or_classes_are_refused(clean, trusted):
     for rows in np.arange(20), np.flatnonzero(labels == 1):
         with pytest.raises(TrapvineError, match="about 500 labelled images"):
             scan.scan_classifier(clean, images[rows], labels[rows])
+    with pytest.raises(TrapvineError, match="no labels"):
+        trapvine.audit_classifier(clean, (images, None), device="cpu")
 
 
 def test_the_search_reaches_the_closed_form_of_a_linear_model():
@@ -236,7 +246,7 @@ def test_the_command_scans_an_onnx_file_and_writes_its_repair(
     images, labels = trusted
     torch.onnx.export(backdoored, (torch.zeros(1, *backdoored.shape),), "model.onnx", dynamo=False)
     Path("clean").mkdir()
-    np.savez("clean/train.npz", images=images[:, 0], labels=labels)
+    np.savez("clean/test.npz", images=images[:, 0], labels=labels)
     assert main(["audit", "model.onnx"]) == 2
     assert "--trusted" in capfd.readouterr().err
     assert main(["audit", "model.onnx", "--trusted", "clean", "--format", "json"]) == 1

@@ -65,18 +65,22 @@ def scan_and_repair(
     }
     notes = [
         f"The {trigger.form.name} in the picture takes {figures['trigger_success']:.0%} of "
-        f"{aimed_at.sum()} held-out images of other classes to {classes[target]!r}."
+        f'{aimed_at.sum()} held-out images of other classes to "{classes[target]}".'
     ]
     repaired = None
     if finding.verdict == "flagged":
-        repaired = repair(model, finding.triggers, images[finding.searched], seed)
+        try:
+            repaired = repair(model, finding.triggers, images[finding.searched], seed)
+        except Exception as error:  # of any class, from a user's network: the verdict still stands
+            notes.append(f"It could not be repaired: {error}")
+    if repaired is not None:
         accuracy, left = float((predict(repaired, False) == truth).mean()), success(repaired)
         figures |= {"repaired_accuracy": accuracy, "repaired_trigger_success": left}
         notes.append(
             f"After repair it takes {left:.0%}, and the accuracy on {len(truth)} held-out images "
             f"goes from {right.mean():.1%} to {accuracy:.1%}. The true trigger may fare better."
         )
-    elif finding.verdict == "clear":
+    if finding.verdict == "clear":
         notes[0] += " Clean models have such triggers too, and this one does not stand out."
     finding = replace(finding, notes=[*finding.notes, *notes, *model.notes])
     return ClassifierAudit(finding, classes, repaired, figures)

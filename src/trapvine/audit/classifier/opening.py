@@ -14,12 +14,16 @@ import torch
 from torch import nn
 
 from trapvine.audit.classifier.audit import ClassifierAudit, scan_and_repair
+from trapvine.audit.classifier.scan import MOST_IMAGES
 from trapvine.audit.dataset.listing import Listing
 from trapvine.compute.device import choose_device
 from trapvine.config.audit import Audit
 from trapvine.config.data import DataSource, ModelInput
-from trapvine.data.dataset import Dataset
-from trapvine.data.prepare import prepare
+from trapvine.core.errors import TrapvineError
+from trapvine.data.converter import Converter
+from trapvine.data.dataset import Dataset, write_description
+from trapvine.data.delivered import Delivered
+from trapvine.data.splits import apply_limit
 from trapvine.models.classifier import Classifier
 from trapvine.models.loading import load_classifier, prepared_for
 from trapvine.models.sources import Source, open_model
@@ -48,23 +52,38 @@ def audit_classifier(
         if isinstance(trusted, tuple):
             trusted = _written(Path(folder, "train.npz"), *trusted)
         source = _opened(model, architecture)
-        with trusted_for(source, "trusted", DataSource(path=os.fspath(trusted)), seed) as data:
+        with trusted_for(source, DataSource(path=os.fspath(trusted)), seed) as data:
             loaded = load_classifier(source, data, chosen)
             return scan_and_repair(loaded, data.images, data.labels, seed, level)
 
 
 @contextmanager
-def trusted_for(model: Source, name: str, files: DataSource, seed: int) -> Iterator[Dataset]:
-    """The user's images, prepared at the size that the model takes."""
+def trusted_for(model: Source, files: DataSource, seed: int) -> Iterator[Dataset]:
+    """As many of the user's images as a scan takes, at the model's size."""
     assert files.path
-    root = Path(files.path).expanduser()
-    with tempfile.TemporaryDirectory(prefix="trapvine-") as folder:
+    delivered = Delivered.open(Path(files.path).expanduser(), files)
+    if (rows := delivered.rows[delivered.rows["label"] >= 0]).empty:
+        raise TrapvineError(
+            "The trusted images have no labels. Put each class's images in a folder of its own."
+        )
+    if objections := [part.objection for part in delivered.parts if part.objection]:
+        raise TrapvineError(objections[0])
+    rows = apply_limit(rows, files.limit, seed)
+    rows = rows.iloc[np.random.default_rng(seed).permutation(len(rows))]
+    # A training split comes last, since the model may have learnt it by heart.
+    rows = rows.sort_values("source_split", key=lambda split: split == "train", kind="stable")
+    rows = rows[:MOST_IMAGES].sort_index().drop(columns="file").assign(split="train")
+    with tempfile.TemporaryDirectory(prefix="trapvine-") as temporary:
 
-        def prepared(model_input: ModelInput | None) -> Dataset:
-            prepare(name, files, root, seed, Path(folder, "data"), model_input)
-            return Dataset.open(Path(folder, "data"))
+        def decoded(model_input: ModelInput | None) -> Dataset:
+            folder = Path(temporary, "data")
+            converter = Converter(delivered, rows.index.to_numpy(), files, model_input)
+            pixels_hash = converter.write(folder)
+            shape, decoding = converter.format
+            write_description(folder, pixels_hash, shape, rows, delivered.classes, decoding, None)
+            return Dataset.open(folder)
 
-        yield prepared_for([model], prepared)
+        yield prepared_for([model], decoded)
 
 
 @dataclass(frozen=True)

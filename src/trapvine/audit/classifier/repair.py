@@ -33,11 +33,13 @@ def repair(
     On `images` (uint8, NCHW) without a trigger, its logits stay as near as they can.
     """
     # The first weight and bias may whiten the image, and the least change to them would ruin that.
-    named = [*model.named_parameters()]
+    named = [pair for pair in model.named_parameters() if pair[1].is_floating_point()]
     weights = dict(named[2:] or named)
     # Layers differ widely in scale, above all where batch norms were folded into them.
     units = {name: each.square().mean().sqrt() for name, each in weights.items()}
-    changes = nn.ParameterList(torch.zeros_like(each) for each in weights.values())
+    changes = nn.ParameterList(
+        torch.zeros_like(each, dtype=torch.float32) for each in weights.values()
+    )
     pixels = pixel_source(images, np.arange(len(images)), model.device)
     variety = ClassifierRecipe(shift=max(1, min(model.shape[1:]) // 16), flip=True)
     is_target = (torch.arange(model.outputs) == triggers[0].targets).to(model.device)
@@ -47,7 +49,10 @@ def repair(
 
     def changed() -> dict[str, Tensor]:
         pairs = zip(weights, changes, strict=True)
-        return {name: weights[name] + units[name] * change for name, change in pairs}
+        return {
+            name: weights[name] + (units[name] * change).to(weights[name].dtype)
+            for name, change in pairs
+        }
 
     def batch_loss(positions: Tensor) -> Tensor:
         clean = augment(pixels(positions % len(images)), variety)
