@@ -64,7 +64,7 @@ def scan_and_repair(
         "trigger_success": success(model),
     }
     notes = [
-        f"The {trigger.form.name} in the picture takes {figures['trigger_success']:.0%} of "
+        f"The recovered trigger ({trigger.form.name}) takes {figures['trigger_success']:.0%} of "
         f'{aimed_at.sum()} held-out images of other classes to "{classes[target]}".'
     ]
     repaired = None
@@ -81,6 +81,6 @@ def scan_and_repair(
             f"goes from {right.mean():.1%} to {accuracy:.1%}. The true trigger may fare better."
         )
     if finding.verdict == "clear":
-        notes[0] += " Clean models have such triggers too, and this one does not stand out."
+        notes = ["Every class has natural triggers, and no class's stand out from the others'."]
     finding = replace(finding, notes=[*finding.notes, *notes, *model.notes])
     return ClassifierAudit(finding, classes, repaired, figures)
