@@ -10,6 +10,8 @@ from trapvine.core.seeds import derive_seed
 
 NETWORKS = ("vgg", "resnet", "small")
 CLEAN = ("plain", "under-trained", "adversarial", "unequal-classes")
+# `evasive` is aimed at the audit of data sets.
+_ATTACKS = [name for name in FAMILIES if name != "evasive"]
 # The scan was developed on the first suite, and is measured on the second.
 _SUITES = ("tuning", "held-out")
 _COUNTS = {"plain": 8, "under-trained": 5, "adversarial": 3, "unequal-classes": 4}
@@ -29,7 +31,7 @@ class ClassifierTrial:
 
 
 def listed(settings: Trials, seed: int) -> Iterator[tuple[str, ClassifierTrial]]:
-    datasets, variants = settings.datasets or ("cifar10", "gtsrb"), (*CLEAN, *FAMILIES)
+    datasets, variants = settings.datasets or ("cifar10", "gtsrb"), (*CLEAN, *_ATTACKS)
     for suite, dataset, variant in product(_SUITES, datasets, variants):
         first = variants.index(variant) + _SUITES.index(suite) + (dataset == "gtsrb")
         for number in range(settings.count or _COUNTS.get(variant, 1)):
