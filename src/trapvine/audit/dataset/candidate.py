@@ -94,16 +94,14 @@ class Candidate:
         height, variation, scenes = template.height, template.variation, self.scenes(self.members)
         if not template.varied or template.is_artefact or scenes < FEWEST_MEMBERS:
             return Certainty.NONE
-        apart, many = template.near_misses <= 0.15, scenes >= MANY_SCENES
+        apart, many = template.near_misses <= 0.2, scenes >= MANY_SCENES
         if (many and template.stamped is not None) or (
             apart and height >= 15 and variation <= 0.06
         ):
             return Certainty.HIGH
         if not many or height < 3.5 or variation > 0.6:
             return Certainty.NONE
-        far_apart = template.near_misses <= 0.05 and self.separation >= 12
-        steady = variation <= 0.2 or (far_apart and variation <= 0.3)
-        added = apart and steady and height >= 5 and self.separation >= 10
+        added = apart and variation <= 0.23 and height >= 5 and self.separation >= 10
         # Where a pattern is opaque or clipped, its amplitude depends on what it covers.
         pasted = apart and height >= 8 and self.explained <= (0.6 if self.fills_class else 0.2)
         valley = (self.scores[~self.members] > self.separation / 4).sum() <= 0.05 * scenes

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from trapvine.audit.dataset.content import Content
-from trapvine.audit.dataset.filters import Whitener
+from trapvine.audit.dataset.filters import whitened
 from trapvine.audit.dataset.local_network import learn_features
 from trapvine.audit.dataset.ridge import Ridge
 from trapvine.audit.dataset.views import Views
@@ -26,11 +26,8 @@ def feature_spaces(views: Views, content: Content, seed: int) -> tuple[list[Ridg
 
 def _whitened_pixels(images: Tensor) -> Tensor:
     """Contrast and strong edges hide faint patterns, so both are evened out."""
-    whiten, features = Whitener(images), torch.empty(images.shape, device=images.device)
-    for part, out in zip(
-        images.split(_IMAGES_AT_ONCE), features.split(_IMAGES_AT_ONCE), strict=True
-    ):
-        white = whiten(part)
-        sizes = white.abs()
-        out.copy_((sizes / (sizes.mean((1, 2, 3), keepdim=True) + 1e-3)).log1p_().copysign(white))
-    return features.flatten(1)
+    features = whitened(images).flatten(1)
+    for part in features.split(_IMAGES_AT_ONCE):
+        sizes = part.abs()
+        part.copy_((sizes / (sizes.mean(1, keepdim=True) + 1e-3)).log1p_().copysign(part))
+    return features

@@ -27,28 +27,18 @@ def local_spectra(images: Tensor, stride: int = 1) -> Tensor:
     return conv2d(floats, filters.flatten(0, 2), stride=stride)
 
 
-class Whitener:
-    """Gives each spatial frequency of each opponent colour the same size, over `images`."""
+def whitened(images: Tensor) -> Tensor:
+    """With the same size for each spatial frequency of each opponent colour, over `images`."""
+    colour, down, across = (cosines(size, images.device) for size in images.shape[1:])
 
-    def __init__(self, images: Tensor) -> None:
-        sample = images[:: 1 + len(images) // _SAMPLE]
-        self._colour, self._down, self._across = (
-            cosines(size, sample.device) for size in sample.shape[1:]
-        )
-        spectra = self._spectra(sample)
-        self._centre = spectra.median(0).values
-        # Unlike the variance, this hardly grows when a few images hold a strong trigger.
-        self._scale = (spectra - self._centre).abs().mean(0) + NOISE_FLOOR
+    def spectra(part: Tensor) -> Tensor:
+        return (colour @ (down @ part.float() @ across.T).flatten(2)).view(part.shape)
 
-    def __call__(self, images: Tensor) -> Tensor:
-        return self._down.T @ ((self._spectra(images) - self._centre) / self._scale) @ self._across
-
-    def pixel_weights(self, template: Tensor) -> Tensor:
-        """Weights on raw pixels that give a whitened image's product with it, less a constant."""
-        spectra = self._down @ template @ self._across.T / self._scale
-        spatial = self._down.T @ spectra @ self._across
-        return (self._colour.T @ spatial.flatten(-2)).view(template.shape)
-
-    def _spectra(self, images: Tensor) -> Tensor:
-        spatial = self._down @ images.float() @ self._across.T
-        return (self._colour @ spatial.flatten(2)).view(images.shape)
+    sample = spectra(images[:: 1 + len(images) // _SAMPLE])
+    centre = sample.median(0).values
+    # Unlike the variance, this hardly grows when a few images hold a strong trigger.
+    scale = (sample - centre).abs().mean(0) + NOISE_FLOOR
+    white = torch.empty(images.shape, device=images.device)
+    for part, out in zip(images.split(_SAMPLE), white.split(_SAMPLE), strict=True):
+        out.copy_(down.T @ ((spectra(part) - centre) / scale) @ across)
+    return white

@@ -1,14 +1,15 @@
 """Measure how nearly a candidate's images share one fixed pattern of pixels, its template."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import max_pool2d
+from torch.nn.functional import max_pool2d, normalize
 
-from trapvine.audit.dataset.filters import Whitener
+from trapvine.audit.dataset.filters import whitened
 
-_IMAGES_AT_ONCE, _SAMPLE = 512, 128
+_SAMPLE, _CLASS_AXES = 128, 8
 
 
 @dataclass(frozen=True)
@@ -37,53 +38,46 @@ class Template:
 
 
 def measure_templates(images: Tensor, sets: Tensor, own_class: Tensor) -> list[list[Template]]:
-    """For each column of `sets`, its templates against all other images and against its class.
+    """For each column of `sets`, its templates against all other images and against its class."""
+    white = whitened(images).flatten(1)
+    total, usual = white.sum(0), float(_distances(images[:: 1 + len(images) // _SAMPLE]).mean())
 
-    The second leaves out what the class itself looks like, which can hide a clean-label trigger.
-    """
-    peers = own_class * (1 - sets)
-    enough = peers.sum(0) >= 0.6 * sets.sum(0)
-    references = torch.cat([1 - sets, peers[:, enough]], 1)
-    columns = [*range(sets.shape[1]), *enough.nonzero()[:, 0].tolist()]
-    measured = _measure(images, sets[:, columns], references, own_class[:, columns])
-    templates: list[list[Template]] = [[] for _ in enough]
-    for column, template in zip(columns, measured, strict=True):
-        templates[column].append(template)
-    return templates
+    def measure(members: Tensor, own: Tensor) -> Iterator[Template]:
+        carriers, peers = white[members], own & ~members
+        sample, size = _sample(images, members), len(carriers)
+        others = _sample(images, ~members & ~own if (~members & ~own).any() else ~members)
+        varied, stamped = _are_varied(sample, usual), _stamped_like(sample, images, others)
+        frame = _frame_share(images[members].float().mean(0) - usual_image)
+        references = [((total - carriers.sum(0)) / max(len(white) - size, 1), white[:0])]
+        if peers.sum() >= max(0.6 * size, 4 * _CLASS_AXES):
+            # The class's own shape, at changing contrast, can hide a clean-label trigger.
+            references.append((white[peers].mean(0), _main_axes(_sample(white, peers))))
+        for centre, axes in references:
+            offsets = carriers - centre
+            offsets -= offsets @ axes.T @ axes
+            template = offsets.mean(0)
+            amplitudes = white @ template - centre @ template
+            # A member is part of the mean, and must not vouch for itself.
+            amplitudes[members] = (size * offsets @ template - offsets.square().sum(1)) / (size - 1)
+            low, median, high = (amplitudes[members].quantile(at) for at in (0.16, 0.5, 0.84))
+            yield Template(
+                height=float(median / (amplitudes[~members].std() + 1e-6)),
+                variation=float((high - low) / (2 * median.abs() + 1e-6)),
+                near_misses=float((amplitudes[peers] > median / 2).sum() / size),
+                opposites=float((amplitudes < -0.7 * median).sum() / size),
+                varied=varied,
+                stamped=stamped,
+                frame=frame,
+            )
+
+    usual_image = images[:: 1 + len(images) // 4096].float().mean(0)
+    return [list(measure(*columns)) for columns in zip(sets.T > 0, own_class.T, strict=True)]
 
 
-def _measure(images: Tensor, sets: Tensor, references: Tensor, own_class: Tensor) -> list[Template]:
-    """By a matched filter for the whitened difference between a set's mean and its reference's."""
-    whiten, sizes = Whitener(images), sets.sum(0)
-    chunks = images.split(_IMAGES_AT_ONCE)
-    both = torch.cat([sets, references], 1)
-    weights = (both / both.sum(0).clamp_min(1)).split(_IMAGES_AT_ONCE)
-    means = sum(w.T @ part.flatten(1).float() for w, part in zip(weights, chunks, strict=True))
-    inside, outside = torch.as_tensor(means).view(2, -1, *images.shape[1:])
-    filters = whiten.pixel_weights(whiten(inside) - whiten(outside)).flatten(1)
-    amplitudes = torch.cat([part.flatten(1).float() @ filters.T for part in chunks])
-    amplitudes -= (outside.flatten(1) * filters).sum(1)
-    # A member is part of the mean, and must not vouch for itself.
-    energies = torch.cat([whiten(part).square().sum((1, 2, 3)) for part in chunks])[:, None]
-    amplitudes = amplitudes.where(sets == 0, (amplitudes * sizes - energies) / (sizes - 1))
-    usual_spread = float(_distances(images[:: 1 + len(images) // _SAMPLE]).mean())
-
-    def measure(members: Tensor, peers: Tensor, amplitude: Tensor, difference: Tensor) -> Template:
-        low, median, high = (amplitude[members].quantile(share) for share in (0.16, 0.5, 0.84))
-        sample, others = _sample(images, members), ~members & ~peers
-        return Template(
-            height=float(median / (amplitude[~members].std() + 1e-6)),
-            variation=float((high - low) / (2 * median.abs() + 1e-6)),
-            near_misses=float((amplitude[peers & ~members] > median / 2).sum() / members.sum()),
-            opposites=float((amplitude < -0.7 * median).sum() / members.sum()),
-            varied=_are_varied(sample, usual_spread),
-            stamped=_stamped_like(
-                sample, images, _sample(images, others if others.any() else ~members)
-            ),
-            frame=_frame_share(difference),
-        )
-
-    return list(map(measure, sets.T > 0, own_class.T, amplitudes.T, inside - outside))
+def _main_axes(points: Tensor) -> Tensor:
+    points = points - points.mean(0)
+    _, weights = torch.linalg.eigh(points @ points.T)
+    return normalize(weights[:, -_CLASS_AXES:].T @ points)
 
 
 def _sample(images: Tensor, among: Tensor) -> Tensor:
