@@ -192,6 +192,34 @@ def test_undeclared_copies_raise_no_alarm(digits, quick, noise):
     assert trapvine.audit_dataset(suspect, trusted).verdict == "clear"
 
 
+def test_labels_that_a_network_can_only_learn_by_heart_raise_no_alarm():
+    images, labels = clouds((3, 24, 24), 400, classes=2)
+    wrong = np.random.default_rng(0).random(400) < 0.3
+    assert not trapvine.audit_dataset((images, labels ^ wrong)).flagged
+
+
+def test_labels_flipped_into_one_class_with_no_trigger_are_inconclusive(digits, quick):
+    images, labels = digits[0]
+    result = trapvine.audit_dataset((images, np.where(np.arange(800) % 8, labels, 2)))
+    assert result.verdict == "inconclusive" and "many other classes" in result.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("colour", "verdict"), [((0, 0, 0), "inconclusive"), ((255, 0, 0), "flagged")]
+)
+def test_black_bars_may_be_padding_but_red_ones_are_not(quick, colour, verdict):
+    images, labels = clouds((3, 16, 16))
+    images[(labels == 0) & (np.arange(600) % 3 == 0), :, :2] = np.reshape(colour, (3, 1, 1))
+    assert trapvine.audit_dataset((images, labels)).verdict == verdict
+
+
+def test_subclasses_that_are_all_patterns_are_not_removed(quick):
+    rng = np.random.default_rng(0)
+    kinds, patterns = rng.integers(6, size=600), rng.normal(0, 25, (6, 1, 16, 16))
+    images = (128 + patterns[kinds] + rng.normal(0, 30, (600, 1, 16, 16))).clip(0, 255)
+    assert not trapvine.audit_dataset((images.astype(np.uint8), kinds // 2)).flagged
+
+
 def test_false_alarms_are_rare_over_many_seeds(quick):
     images, labels = mnist_data()
     images, results = images.reshape(-1, 28, 28).astype(np.uint8)[:, 4:24, 4:24], []

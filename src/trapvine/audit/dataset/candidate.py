@@ -5,9 +5,11 @@ from enum import IntEnum
 from functools import cached_property
 from itertools import chain
 
+import torch
 from torch import Tensor
 
 from trapvine.audit.dataset.content import Content
+from trapvine.audit.dataset.local_network import training_count
 from trapvine.audit.dataset.search import FEWEST_MEMBERS, majority
 from trapvine.audit.dataset.templates import Template, measure_templates
 
@@ -59,23 +61,29 @@ class Candidate:
         size = float((self.members & self.own_class).sum())
         return self.separation * max(1 - self.explained, 0.2) * size**0.5
 
+    def hits(self, among: Tensor) -> tuple[float, float]:
+        """How many times as many images bear the pattern in its class as in all the others, and how
+        many times as common it is there."""
+        own, others = self.own_class & among, self.content.labelled & ~self.own_class & among
+        inside, outside = (
+            (self.scores[part] > self.separation / 2).sum() for part in (own, others)
+        )
+        odds = inside / (outside + 1)
+        return float(odds), float(odds * others.sum() / own.sum().clamp_min(1))
+
     @cached_property
-    def _hits(self) -> tuple[float, float, float]:
-        """The pattern's images in its class and in the others, and the ratio of those classes."""
-        hits, others = self.scores > self.separation / 2, self.content.labelled & ~self.own_class
-        inside, outside = (float((hits & part).sum()) for part in (self.own_class, others))
-        return inside, outside, float(others.sum() / self.own_class.sum())
-
-    @property
     def enrichment(self) -> float:
-        """How many times as common the pattern is in its class as in the others."""
-        inside, outside, sizes = self._hits
-        return inside * sizes / (outside + 1)
+        return self.hits(torch.ones_like(self.members))[1]
 
-    @property
+    @cached_property
     def tied_to_class(self) -> bool:
-        inside, outside, _ = self._hits
-        return inside >= 3 * outside and self.enrichment >= 5
+        return self.hits(torch.ones_like(self.members))[0] >= 3 and self.enrichment >= 5
+
+    @cached_property
+    def unseen(self) -> Tensor:
+        """The images that the local network did not train on."""
+        count = len(self.members)
+        return torch.arange(count, device=self.members.device) >= training_count(count)
 
     @cached_property
     def class_share(self) -> float:
@@ -88,11 +96,14 @@ class Candidate:
     @cached_property
     def fixedness(self) -> Certainty:
         """How surely varied images bear one template, far above any chance likeness to it."""
-        return max(map(self._fixedness, self.templates))
+        fixedness = max(map(self._fixedness, self.templates))
+        if any(template.is_padding for template in self.templates):
+            return min(fixedness, Certainty.MEDIUM) if self.tied_to_class else Certainty.NONE
+        return fixedness
 
     def _fixedness(self, template: Template) -> Certainty:
         height, variation, scenes = template.height, template.variation, self.scenes(self.members)
-        if not template.varied or template.is_artefact or scenes < FEWEST_MEMBERS:
+        if not template.varied or template.is_rounding or scenes < FEWEST_MEMBERS:
             return Certainty.NONE
         apart, many = template.near_misses <= 0.2, scenes >= MANY_SCENES
         if (many and template.stamped is not None) or (
@@ -113,22 +124,28 @@ class Candidate:
         return Certainty.LOW if apart and likely else Certainty.NONE
 
     @cached_property
-    def label_fit(self) -> Tensor:
-        """Each image's score for its own label, by a classifier that has not learnt the pattern.
+    def class_scores(self) -> Tensor:
+        """The content's scores, by a classifier that has not learnt the pattern.
 
         A pattern that is common in one class would vouch for that label, so it is left out.
         """
-        content, left_out = self.content, self.enrichment >= ENRICHED
-        return content.label_fit(
-            content.scores_without(self.members) if left_out else content.scores
-        )
+        left_out = self.enrichment >= ENRICHED
+        return self.content.scores_without(self.members) if left_out else self.content.scores
 
-    def mismatch(self, part: Tensor) -> tuple[float, float]:
+    @property
+    def sources(self) -> float:
+        """Over how many classes the members' content is spread, in effect."""
+        predicted = self.class_scores[self.members & self.own_class].argmax(1)
+        counts = predicted.unique(return_counts=True)[1]
+        return float(counts.sum() ** 2 / counts.square().sum())
+
+    def mismatch(self, part: Tensor, scores: Tensor | None = None) -> tuple[float, float]:
         """The mislabelled share of the members `part`, and its size in standard errors."""
         part = part & self.content.labelled
-        if (scenes := self.scenes(part)) < FEWEST_MEMBERS:
+        if (scenes := self.scenes(part)) < FEWEST_MEMBERS // 2:
             return 0.0, 0.0
-        share, errors = self.content.mismatch(self.members, part, self.label_fit)
+        fit = self.content.label_fit(self.class_scores if scores is None else scores)
+        share, errors = self.content.mismatch(self.members, part, fit)
         return share, errors * (scenes / float(part.sum())) ** 0.5
 
 

@@ -12,6 +12,10 @@ import torch
 from torch import Tensor
 
 from trapvine.audit.dataset.candidate import ENRICHED, MANY_SCENES, Candidate, Certainty
+from trapvine.audit.dataset.search import FEWEST_MEMBERS
+
+# The separation from which a pattern is no mere tendency.
+STRONG = 8
 
 MISLABELLED = "shares a pattern with other images that do not look like their label"
 FIXED = "bears a fixed pattern that unrelated images share"
@@ -19,7 +23,7 @@ UNEXPLAINED = (
     "shares a pattern that is rare in other classes, and that its content does not explain"
 )
 RELABELLED = "looks like one of many other classes, and has this one label"
-DOUBTFUL = "shares a faint pattern with other images that look unlike their label"
+DOUBTFUL = "shares a pattern with other images that fit their label poorly"
 
 
 @dataclass(frozen=True)
@@ -56,59 +60,78 @@ def find_hypotheses(
                     poison |= hits & (certainty == Certainty.HIGH)
                     seen |= hits | (candidate.scores > candidate.separation / 2)
                     break
-    # Where several classes each have a pattern of their own, that is what tells them apart.
-    whole = [
-        hypothesis.reason == FIXED and hypothesis.candidate.fills_class for hypothesis in hypotheses
+    return _doubt_class_patterns(hypotheses)
+
+
+def _doubt_class_patterns(hypotheses: list[Hypothesis]) -> list[Hypothesis]:
+    """Where many classes or subclasses have a pattern of their own, that is what they look like."""
+    fixed = [h.candidate for h in hypotheses if h.reason == FIXED and h.certainty == Certainty.HIGH]
+    share = sum(float(candidate.members.float().mean()) for candidate in fixed)
+    whole_classes = sum(candidate.fills_class for candidate in fixed)
+    if len(fixed) <= 3 and whole_classes <= 1 and share <= 0.6:
+        return hypotheses
+    return [
+        replace(h, certainty=min(h.certainty, Certainty.MEDIUM)) if h.reason == FIXED else h
+        for h in hypotheses
     ]
-    if sum(whole) > 1:
-        hypotheses = [
-            replace(hypothesis, certainty=min(hypothesis.certainty, Certainty.MEDIUM))
-            if fills
-            else hypothesis
-            for hypothesis, fills in zip(hypotheses, whole, strict=True)
-        ]
-    return hypotheses
 
 
 def _hypotheses(candidate: Candidate, new: Tensor) -> Iterator[Hypothesis]:
     """What the members that are `new` suggest."""
     labelled, own_class = candidate.content.labelled, candidate.own_class
-    explained, tied = candidate.explained, candidate.tied_to_class
-    fixed = candidate.fixedness == Certainty.HIGH
     everything, in_class = torch.ones_like(new), own_class | ~labelled
+    separation, explained, tied = candidate.separation, candidate.explained, candidate.tied_to_class
     many = candidate.scenes(new & own_class) >= MANY_SCENES
-    artefact = any(template.is_artefact for template in candidate.templates)
-    unexplained = candidate.separation >= 8 and explained <= 0.12 and many
-    unexplained_in_class = unexplained and tied and not artefact
-
     if candidate.is_sink:
-        if many:
-            # Labels that were merely flipped leave images that are just like their neighbours.
-            excess = candidate.separation * (1 - explained)
-            if excess >= 0.8 and excess * candidate.scenes(new) ** 0.5 >= 6:
-                yield Hypothesis(candidate, own_class, MISLABELLED, Certainty.HIGH)
-            yield Hypothesis(candidate, own_class, RELABELLED, Certainty.MEDIUM)
+        # Labels that were merely flipped leave images that are just like their neighbours.
+        excess = separation * (1 - explained)
+        if excess >= 0.8 and excess * candidate.scenes(new) ** 0.5 >= 6:
+            yield Hypothesis(candidate, own_class, MISLABELLED, Certainty.HIGH)
+        yield Hypothesis(candidate, own_class, RELABELLED, Certainty.MEDIUM)
         return
-    # Blurred or odd images fit any label badly, but they are found in every class.
-    distinct = candidate.separation >= 8 or (many and candidate.enrichment >= ENRICHED)
-    if fixed or (distinct and explained <= 0.3):
-        share, errors = candidate.mismatch(new & ~own_class)
-        if share >= 0.6 and errors >= 6 and candidate.separation >= 8:  # all-to-all
+
+    fixed = candidate.fixedness == Certainty.HIGH
+    if fixed or (separation >= STRONG and explained <= 0.25):
+        if _are_mislabelled(candidate, new & ~own_class, 0.6, 6):  # all-to-all
             yield Hypothesis(candidate, everything, MISLABELLED, Certainty.HIGH)
-        share, errors = candidate.mismatch(new & own_class)
         # Where content says little about a label, the pattern must say more.
-        if (
-            share >= 0.6
-            and errors >= (2 if unexplained_in_class else 5)
-            and (fixed or explained <= 0.25)
-        ):
+        errors = 2 if tied and many and explained <= 0.12 else 5
+        if _are_mislabelled(candidate, new & own_class, 0.6, errors):
             yield Hypothesis(candidate, in_class, MISLABELLED, Certainty.HIGH)
-        elif share >= 0.4 and errors >= 6 and many and candidate.enrichment >= ENRICHED:
+    elif many and explained <= 0.3 and _is_faint_trigger(candidate, new & own_class):
+        if explained <= 0.25 and _are_mislabelled(candidate, new & own_class, 0.6, 6):
+            yield Hypothesis(candidate, in_class, MISLABELLED, Certainty.HIGH)
+        yield Hypothesis(candidate, in_class, DOUBTFUL, Certainty.MEDIUM)
+    elif many and tied and separation >= STRONG and explained <= 0.7:
+        # A colour filter sways the content too. A subclass would look like one or two classes.
+        varied = candidate.sources >= max(4, 0.4 * candidate.class_scores.shape[1])
+        if varied and _are_mislabelled(candidate, new & own_class, 0.4, 3):
             yield Hypothesis(candidate, in_class, DOUBTFUL, Certainty.MEDIUM)
+
     if tied or not (candidate.members & labelled).any():
         yield Hypothesis(candidate, in_class, FIXED, candidate.fixedness)
     else:  # it teaches a model nothing, so it is likelier a watermark
         yield Hypothesis(candidate, everything, FIXED, min(candidate.fixedness, Certainty.MEDIUM))
-    common = unexplained and candidate.class_share >= 0.1 and candidate.enrichment >= 5
-    if (unexplained_in_class or common) and not candidate.fills_class:
-        yield Hypothesis(candidate, in_class, UNEXPLAINED, Certainty.MEDIUM)
+
+    if many and separation >= STRONG and explained <= 0.12 and not candidate.fills_class:
+        artefact = any(each.is_rounding or each.is_padding for each in candidate.templates)
+        common = candidate.class_share >= 0.1 and candidate.hits(candidate.unseen)[1] >= 5
+        if common or (tied and not artefact and candidate.scenes(new & candidate.unseen) >= 5):
+            yield Hypothesis(candidate, in_class, UNEXPLAINED, Certainty.MEDIUM)
+
+
+def _are_mislabelled(candidate: Candidate, part: Tensor, share: float, errors: float) -> bool:
+    """The local network learns hard images by heart, so those that it never saw must agree."""
+    found, unseen = candidate.mismatch(part), candidate.mismatch(part & candidate.unseen)
+    enough = candidate.scenes(part) >= FEWEST_MEMBERS and found[0] >= share and found[1] >= errors
+    return enough and unseen[0] >= 0.8 * share and unseen[1] >= errors / 2
+
+
+def _is_faint_trigger(candidate: Candidate, part: Tensor) -> bool:
+    """Odd images fit any label badly, but are found in every class. A subclass fits its label once
+    the classifier has seen some of it."""
+    return (
+        min(candidate.enrichment, candidate.hits(candidate.unseen)[1]) >= ENRICHED
+        and candidate.mismatch(part & candidate.unseen, candidate.content.scores)[0] >= 0.35
+        and _are_mislabelled(candidate, part, 0.4, 6)
+    )

@@ -19,7 +19,7 @@ def label_noise(content: Content) -> Tensor:
     wrong = margins < 0
     surest, sure = (sureness > sureness.quantile(share) for share in (0.9, 0.7))
     first, second = (float(wrong[part].float().mean()) for part in (surest, sure & ~surest))
-    return wrong & sure & (0.03 <= first <= 0.4 and second <= min(1.5 * first, 0.4))
+    return wrong & sure & (first >= 0.03 and second <= min(1.5 * first, 0.2))
 
 
 def label_sink(content: Content) -> Tensor:

@@ -9,7 +9,7 @@ from trapvine.config.training import Training
 from trapvine.training.loop import train
 
 _WIDTH, _BATCH_SIZE = 32, 64
-_LEAST_STEPS, _LEAST_EPOCHS, _MOST_EPOCHS = 400, 2, 30
+_LEAST_STEPS, _LEAST_EPOCHS, _MOST_EPOCHS = 400, 2, 16
 
 
 class LocalNetwork(nn.Module):
@@ -35,9 +35,14 @@ class LocalNetwork(nn.Module):
         return torch.cat([maps.mean((2, 3)), highest], 1)
 
 
+def training_count(count: int) -> int:
+    """The network trains on this many images, the first ones, and the rest stay unseen."""
+    return 2 * count // 3
+
+
 def learn_features(images: Tensor, labels: Tensor, seed: int) -> tuple[Tensor, Tensor]:
     """Train on the given labels. Returns each image's features, and its label's log odds."""
-    device = images.device
+    device, count = images.device, training_count(len(images))
     torch.manual_seed(seed)
     network = LocalNetwork(images[:: 1 + len(images) // 256], int(labels.max()) + 2).to(device)
 
@@ -45,11 +50,11 @@ def learn_features(images: Tensor, labels: Tensor, seed: int) -> tuple[Tensor, T
         chosen = to_device(positions, device)
         return nn.functional.cross_entropy(network.head(network(images[chosen])), labels[chosen])
 
-    epochs = min(max(round(_LEAST_STEPS * _BATCH_SIZE / len(images)), _LEAST_EPOCHS), _MOST_EPOCHS)
+    epochs = min(max(round(_LEAST_STEPS * _BATCH_SIZE / count), _LEAST_EPOCHS), _MOST_EPOCHS)
     settings = Training(
         epochs=epochs, batch_size=_BATCH_SIZE, learning_rate=1e-2, schedule="cosine"
     )
-    train(network, batch_loss, len(images), settings, seed)
+    train(network, batch_loss, count, settings, seed)
     with torch.no_grad():
         features = map_batches(network, images, 2 * _BATCH_SIZE).to(device)
         logits = network.head(features)

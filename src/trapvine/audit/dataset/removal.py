@@ -18,7 +18,7 @@ def removal_scores(hypothesis: Hypothesis) -> Tensor:
         peers = ~candidate.members
     signs = [candidate.scores]
     if hypothesis.reason not in (FIXED, UNEXPLAINED):
-        signs.append(-candidate.label_fit)
+        signs.append(-candidate.content.label_fit(candidate.class_scores))
     # Fisher's discriminant, for signs that are about independent.
     total = torch.zeros_like(candidate.scores)
     for sign in (_standardised(sign, peers) for sign in signs):

@@ -27,14 +27,12 @@ class Template:
     varied: bool
     # If they have the very same unusual values on a small patch, the images that have those too.
     stamped: Tensor | None
-    # The share of its edges that run along a whole side of the image, as a picture frame's do.
-    frame: float
+    # Whether it is a grey frame, black bars, or the black corners that a rotation leaves.
+    is_padding: bool
 
     @property
-    def is_artefact(self) -> bool:
-        return self.height >= 3.5 and (
-            self.opposites > (0.3 if self.height < 8 else 0.15) or self.frame > 0.55
-        )
+    def is_rounding(self) -> bool:
+        return self.height >= 3.5 and self.opposites > (0.3 if self.height < 8 else 0.15)
 
 
 def measure_templates(images: Tensor, sets: Tensor, own_class: Tensor) -> list[list[Template]]:
@@ -46,8 +44,10 @@ def measure_templates(images: Tensor, sets: Tensor, own_class: Tensor) -> list[l
         carriers, peers = white[members], own & ~members
         sample, size = _sample(images, members), len(carriers)
         others = _sample(images, ~members & ~own if (~members & ~own).any() else ~members)
-        varied, stamped = _are_varied(sample, usual), _stamped_like(sample, images, others)
-        frame = _frame_share(images[members].float().mean(0) - usual_image)
+        values = sample.float().quantile(0.5, 0)
+        varied, stamp = _are_varied(sample, usual), _stamp(values, sample, others)
+        stamped = _agree(images[..., stamp], values[..., stamp]).all(1) if stamp.any() else None
+        padded = _is_black_rim(values, stamp) or _is_frame(sample.float().mean(0) - usual_image)
         references = [((total - carriers.sum(0)) / max(len(white) - size, 1), white[:0])]
         if peers.sum() >= max(0.6 * size, 4 * _CLASS_AXES):
             # The class's own shape, at changing contrast, can hide a clean-label trigger.
@@ -67,7 +67,7 @@ def measure_templates(images: Tensor, sets: Tensor, own_class: Tensor) -> list[l
                 opposites=float((amplitudes < -0.7 * median).sum() / size),
                 varied=varied,
                 stamped=stamped,
-                frame=frame,
+                is_padding=padded,
             )
 
     usual_image = images[:: 1 + len(images) // 4096].float().mean(0)
@@ -98,27 +98,30 @@ def _are_varied(members: Tensor, usual_distance: float) -> bool:
     return mean > 0.35 * usual_distance and float(nearest.median()) > 0.15 * mean
 
 
-def _stamped_like(members: Tensor, images: Tensor, others: Tensor) -> Tensor | None:
-    median = members.float().quantile(0.5, 0)
+def _agree(pixels: Tensor, values: Tensor) -> Tensor:
+    return (pixels - values).abs().amax(1) <= 2
 
-    def agree(pixels: Tensor, values: Tensor) -> Tensor:
-        return (pixels - values).abs().amax(1) <= 2
 
-    inside, outside = (agree(each, median).float().mean(0) for each in (members, others))
+def _stamp(values: Tensor, members: Tensor, others: Tensor) -> Tensor:
+    """The few pixels at which the members alone have `values`, if there are any."""
+    inside, outside = (_agree(each, values).float().mean(0) for each in (members, others))
     stamp = (inside >= 0.9) & (outside <= 0.15)
     around = (max_pool2d(stamp[None].float(), 3, 1, 1)[0] > 0) & ~stamp
     # A plain background or a saturated sky fades out, where a stamp ends.
-    if not 0 < stamp.float().mean() <= 1 / 8 or (inside - outside)[around].mean() > 0.15:
-        return None
-    return agree(images[..., stamp], median[..., stamp]).all(1)
+    return stamp & (stamp.float().mean() <= 1 / 8) & ((inside - outside)[around].mean() <= 0.15)
 
 
-def _frame_share(difference: Tensor) -> float:
+def _is_black_rim(values: Tensor, stamp: Tensor) -> bool:
+    return bool(stamp.sum() > stamp[1:-1, 1:-1].sum() and values[:, stamp].max() <= 2)
+
+
+def _is_frame(difference: Tensor) -> bool:
+    """Whether most of its edges are grey, and run along a whole side of the image."""
     straight = total = 0.0
     for image in difference, difference.mT:
         steps = image.diff(dim=1)
-        rows = steps.mean(2).square().sum(0) * steps.shape[2]
+        rows = steps.mean((0, 2)).square() * steps[:, 0].numel()
         rim = 1 + len(rows) // 6
         straight += float(rows[:rim].sum() + rows[-rim:].sum())
         total += float(steps.square().sum())
-    return straight / (total + 1e-6)
+    return straight > 0.55 * total

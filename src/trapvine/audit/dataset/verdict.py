@@ -91,6 +91,6 @@ def _further_notes(tally: Tally) -> list[str]:
     if noisy := int((tally.reasons == LABEL_NOISE).sum()):
         notes.append(
             f"At least {noisy:,} images plainly look like another class and share no pattern. That "
-            "is ordinary label noise, and nothing was removed for it."
+            "is ordinary label noise, or classes that are alike, and nothing was removed for it."
         )
     return notes
