@@ -248,7 +248,9 @@ def test_a_large_set_is_audited_in_shards(digits, quick, monkeypatch):
 
 def test_degenerate_sets_give_a_verdict(quick):
     images, labels = clouds((1, 8, 8), classes=200)
-    for suspect in (images, labels), (0 * images, labels % 2), (images[:20], labels[:20] % 2):
+    same, own_labels = (images[:100] * 0 + images[0], labels[:100] * 0), (images, np.arange(600))
+    blank, few = (0 * images, labels % 2), (images[:20], labels[:20] % 2)
+    for suspect in (images, labels), same, own_labels, blank, few:
         result = trapvine.audit_dataset(suspect, suspect)
         assert not result.flagged
         assert (
@@ -273,6 +275,8 @@ def test_any_form_of_the_same_arrays_gives_the_same_result(quick):
         (lambda images, labels: (images - 100.0, labels), "Do not normalise"),
         (lambda images, labels: (images.reshape(600, -1), labels), "Give NHW"),
         (lambda images, labels: (images, labels[1:]), "one for each"),
+        (lambda images, labels: (images, labels / 7), "not fractions"),
+        (lambda images, labels: [images, labels], "a tuple"),
         (lambda images, labels: (images, labels + 3), "none of the suspect's classes"),
         (lambda images, labels: (images[:5], labels[:5]), "20 images or more"),
     ],

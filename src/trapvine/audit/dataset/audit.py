@@ -24,6 +24,8 @@ def audit_images(
 ) -> DatasetFinding:
     if len(suspect) < FEWEST_IMAGES:
         raise TrapvineError(f"The audit needs {FEWEST_IMAGES} images or more, not {len(suspect)}.")
+    if not 0 < level < 1:
+        raise TrapvineError(f"The level must lie between 0 and 1, not {level}.")
     rng, tally = np.random.default_rng(derive_seed(seed, "shards")), Tally(len(suspect))
     trusted = _like(suspect, trusted, rng) if trusted else None
     size = _SHARD_IMAGES if searched_whole(suspect) else _SHARD_IMAGES // 2  # for a second view

@@ -50,7 +50,7 @@ def find_hypotheses(
             known = (seen & candidate.members).sum() > 0.3 * candidate.members.sum()
             if known and (certainty < Certainty.HIGH or candidate.is_sink):
                 continue
-            for hypothesis in _hypotheses(candidate, candidate.members & ~poison):
+            for hypothesis in _hypotheses(candidate, poison):
                 # A part of a known trigger counts only if its own labels are wrong.
                 if hypothesis.certainty == certainty and (
                     hypothesis.reason == MISLABELLED or not known
@@ -76,8 +76,9 @@ def _doubt_class_patterns(hypotheses: list[Hypothesis]) -> list[Hypothesis]:
     ]
 
 
-def _hypotheses(candidate: Candidate, new: Tensor) -> Iterator[Hypothesis]:
-    """What the members that are `new` suggest."""
+def _hypotheses(candidate: Candidate, poison: Tensor) -> Iterator[Hypothesis]:
+    """What the members suggest that are not known to be `poison`."""
+    new = candidate.members & ~poison
     labelled, own_class = candidate.content.labelled, candidate.own_class
     everything, in_class = torch.ones_like(new), own_class | ~labelled
     separation, explained, tied = candidate.separation, candidate.explained, candidate.tied_to_class
@@ -98,7 +99,7 @@ def _hypotheses(candidate: Candidate, new: Tensor) -> Iterator[Hypothesis]:
         errors = 2 if tied and many and explained <= 0.12 else 5
         if _are_mislabelled(candidate, new & own_class, 0.6, errors):
             yield Hypothesis(candidate, in_class, MISLABELLED, Certainty.HIGH)
-    elif many and explained <= 0.3 and _is_faint_trigger(candidate, new & own_class):
+    elif many and explained <= 0.3 and _is_faint_trigger(candidate, poison):
         if explained <= 0.25 and _are_mislabelled(candidate, new & own_class, 0.6, 6):
             yield Hypothesis(candidate, in_class, MISLABELLED, Certainty.HIGH)
         yield Hypothesis(candidate, in_class, DOUBTFUL, Certainty.MEDIUM)
@@ -127,11 +128,15 @@ def _are_mislabelled(candidate: Candidate, part: Tensor, share: float, errors: f
     return enough and unseen[0] >= 0.8 * share and unseen[1] >= errors / 2
 
 
-def _is_faint_trigger(candidate: Candidate, part: Tensor) -> bool:
+def _is_faint_trigger(candidate: Candidate, poison: Tensor) -> bool:
     """Odd images fit any label badly, but are found in every class. A subclass fits its label once
-    the classifier has seen some of it."""
+    the classifier has seen some of it. Beside much poison, a class's own images seem odd."""
+    part, peers = (
+        candidate.own_class & each for each in (candidate.members & ~poison, ~candidate.members)
+    )
     return (
-        min(candidate.enrichment, candidate.hits(candidate.unseen)[1]) >= ENRICHED
+        bool(4 * (peers & poison).sum() < peers.sum())
+        and min(candidate.enrichment, candidate.hits(candidate.unseen)[1]) >= ENRICHED
         and candidate.mismatch(part & candidate.unseen, candidate.content.scores)[0] >= 0.35
         and _are_mislabelled(candidate, part, 0.4, 6)
     )

@@ -15,7 +15,8 @@ def label_noise(content: Content) -> Tensor:
     Its own errors grow as it gets less sure, and wrong labels do not. Unless the disagreement is
     that level, no image is marked.
     """
-    _, sureness, margins = _predictions(content)
+    # With the classes' shares added back: likelier than usual does not make a rare class likely.
+    _, sureness, margins = _predictions(content, one_hot(content.labels).float().mean(0))
     wrong = margins < 0
     surest, sure = (sureness > sureness.quantile(share) for share in (0.9, 0.7))
     first, second = (float(wrong[part].float().mean()) for part in (surest, sure & ~surest))
@@ -41,9 +42,9 @@ def label_sink(content: Content) -> Tensor:
     return wrong & own & found
 
 
-def _predictions(content: Content) -> tuple[Tensor, Tensor, Tensor]:
+def _predictions(content: Content, prior: Tensor | float = 0) -> tuple[Tensor, Tensor, Tensor]:
     """Each image's likeliest class, how far that is ahead, and how far its label is behind it."""
-    scores, labelled = content.scores, content.labelled
+    scores, labelled = content.scores + prior, content.labelled
     is_class = (one_hot(content.labels) * labelled[:, None]).any(0)
     best = torch.cat([scores.where(is_class, -1), scores[:, :1] * 0 - 1], 1).topk(2)
     margins = scores.gather(1, content.labels[:, None])[:, 0] - best.values[:, 0]

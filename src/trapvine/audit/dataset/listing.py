@@ -58,7 +58,11 @@ class Listing:
                 f"{len(pixels):,} images."
             )
         column = pd.Series(given.ravel()).convert_dtypes()
-        numbers, names = pd.factorize(column.mask(column.isin([UNLABELLED])), sort=True)
+        if column.dtype.kind == "f":
+            raise TrapvineError("The labels must be class numbers or names, not fractions.")
+        if set(column.dropna()) != {-1, 1}:  # where -1 is a class
+            column = column.mask(column.isin([UNLABELLED]))
+        numbers, names = pd.factorize(column, sort=True)
         rows = pd.DataFrame({"source_split": "train", "index": np.arange(len(pixels))})
         return cls(ImageSet.of_arrays(pixels, numbers, list(map(str, names))), _rows(rows))
 
@@ -76,7 +80,12 @@ def _rows(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _as_numpy(values: Any) -> np.ndarray:
-    return values.numpy(force=True) if isinstance(values, torch.Tensor) else np.asarray(values)
+    try:
+        return values.numpy(force=True) if isinstance(values, torch.Tensor) else np.asarray(values)
+    except ValueError:
+        raise TrapvineError(
+            "Give a path, an array of images of one size, or a tuple (images, labels)."
+        ) from None
 
 
 def _as_pixels(images: Any) -> np.ndarray:

@@ -5,6 +5,7 @@ from scipy.special import ndtri
 from torch import Tensor
 
 from trapvine.audit.dataset.evidence import FIXED, UNEXPLAINED, Hypothesis
+from trapvine.audit.dataset.search import FEWEST_MEMBERS
 
 # The clean images that one trigger may cost: of all the images, and of its own class.
 _LOSS_OVERALL, _LOSS_IN_CLASS = 0.005, 0.1
@@ -14,8 +15,10 @@ def removal_scores(hypothesis: Hypothesis) -> Tensor:
     """Above 1 for each image to remove, and 0 outside the hypothesis's scope."""
     candidate = hypothesis.candidate
     poison, peers = candidate.members & hypothesis.scope, hypothesis.scope & ~candidate.members
-    if candidate.fills_class or peers.sum() < 8:
+    if candidate.fills_class or peers.sum() < FEWEST_MEMBERS:
         peers = ~candidate.members
+    if min(poison.sum(), peers.sum()) < 2:
+        return torch.zeros_like(candidate.scores)
     signs = [candidate.scores]
     if hypothesis.reason not in (FIXED, UNEXPLAINED):
         signs.append(-candidate.content.label_fit(candidate.class_scores))
@@ -32,7 +35,7 @@ def removal_scores(hypothesis: Hypothesis) -> Tensor:
         # One white pixel, say, is too common by chance to mark poison.
         if stamped is not None and (stamped & ~candidate.own_class).float().mean() <= 0.05:
             scores = scores.maximum(2.0 * stamped)
-    return scores * hypothesis.scope
+    return scores.nan_to_num() * hypothesis.scope
 
 
 def _standardised(values: Tensor, peers: Tensor) -> Tensor:

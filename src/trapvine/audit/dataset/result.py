@@ -112,4 +112,8 @@ def audit_dataset(
 def _listing(source: Any) -> Listing:
     if isinstance(source, str | os.PathLike):
         return Listing.of_files(Path(source).expanduser())
-    return Listing.of_arrays(*source) if isinstance(source, tuple) else Listing.of_arrays(source)
+    return (
+        Listing.of_arrays(*source)
+        if isinstance(source, tuple) and len(source) == 2
+        else Listing.of_arrays(source)
+    )

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import max_pool2d, normalize
 
 from trapvine.audit.dataset.filters import whitened
+from trapvine.audit.dataset.search import moments
 
 _SAMPLE, _CLASS_AXES = 128, 8
 
@@ -61,7 +62,7 @@ def measure_templates(images: Tensor, sets: Tensor, own_class: Tensor) -> list[l
             amplitudes[members] = (size * offsets @ template - offsets.square().sum(1)) / (size - 1)
             low, median, high = (amplitudes[members].quantile(at) for at in (0.16, 0.5, 0.84))
             yield Template(
-                height=float(median / (amplitudes[~members].std() + 1e-6)),
+                height=float(median / (moments(amplitudes, ~members)[1] + 1e-6)),
                 variation=float((high - low) / (2 * median.abs() + 1e-6)),
                 near_misses=float((amplitudes[peers] > median / 2).sum() / size),
                 opposites=float((amplitudes < -0.7 * median).sum() / size),

@@ -8,6 +8,7 @@ import numpy as np
 from trapvine.audit.dataset.candidate import Certainty
 from trapvine.audit.dataset.estimate import estimate_trigger
 from trapvine.audit.dataset.images import UNLABELLED, ImageSet
+from trapvine.audit.dataset.search import FEWEST_MEMBERS
 from trapvine.audit.dataset.tally import LABEL_NOISE, Tally
 from trapvine.audit.finding import Finding, Verdict
 
@@ -64,10 +65,11 @@ def _verdict(
             return "flagged", found
         advice = "more trusted images" if tally.comparisons else "trusted images"
         return "inconclusive", f"{found} That may be harmless. Look at them, or give {advice}."
-    if len(np.unique(suspect.labels[suspect.labels != UNLABELLED])) < 2:
+    sizes = np.bincount(suspect.labels[suspect.labels != UNLABELLED])
+    if (sizes >= FEWEST_MEMBERS).sum() < 2:
         return "inconclusive", (
-            "No fixed pattern was found. Other triggers show only in images with labels, of two "
-            "classes or more."
+            "No fixed pattern was found. Other triggers show only in labelled images, with two "
+            f"classes or more of at least {FEWEST_MEMBERS} images."
         )
     if smallest_rate > 0.1:
         return "inconclusive", (
