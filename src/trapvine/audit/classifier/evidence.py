@@ -25,7 +25,7 @@ _NULLS = {
 _SHARES = {"shortcut": 0.8, "warp": 0.1, "sine": 0.1}
 
 
-def lead(values: np.ndarray) -> np.ndarray:
+def excess(values: np.ndarray) -> np.ndarray:
     """How far each value lies above the mean of the `_RIVALS` highest others."""
     others = (np.sort(np.delete(values, at)) for at in range(len(values)))
     return values - [each[-_RIVALS:].mean() for each in others]
@@ -39,12 +39,12 @@ def shortcut_scores(
     resemblance = np.mean([resemblances[name] for name in _WEIGHTS], 0)
     usual = np.median(resemblance[recall > 0]) if recall.any() else 0
     strangeness = (usual - resemblance) * np.minimum(recall / _KNOWN_RECALL, 1)
-    return lead(smallness + _STRANGENESS_WEIGHT * strangeness.clip(max=_STRANGENESS_CAP))
+    return excess(smallness + _STRANGENESS_WEIGHT * strangeness.clip(max=_STRANGENESS_CAP))
 
 
 def telling_form(sizes: Mapping[str, np.ndarray], at: int) -> str:
     """The form in which the class at this position stands out most."""
-    return max(_SPREADS, key=lambda name: lead(-np.log(sizes[name]))[at] / _SPREADS[name])
+    return max(_SPREADS, key=lambda name: excess(-np.log(sizes[name]))[at] / _SPREADS[name])
 
 
 def p_values(shortcut: np.ndarray, success: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -53,7 +53,7 @@ def p_values(shortcut: np.ndarray, success: Mapping[str, np.ndarray]) -> dict[st
     noise = math.sqrt((1 + 1 / min(len(shortcut) - 1, _RIVALS)) / (1 + 1 / _RIVALS))
     scores = {
         "shortcut": shortcut,
-        "warp": lead(success["warp"]),
+        "warp": excess(success["warp"]),
         "sine": success["sine"] - success["crossed"],
     }
     return {name: _NULLS[name].sf(score / noise) / _SHARES[name] for name, score in scores.items()}
