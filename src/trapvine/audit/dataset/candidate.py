@@ -112,7 +112,9 @@ class Candidate:
             return Certainty.HIGH
         if not many or height < 3.5 or variation > 0.6:
             return Certainty.NONE
-        added = apart and variation <= 0.23 and height >= 5 and self.separation >= 10
+        # The search finds an added pattern less easily on busy images, which become near misses.
+        nearly_apart = apart or (height >= 7 and template.near_misses <= 0.35)
+        added = nearly_apart and variation <= 0.23 and height >= 5 and self.separation >= 10
         # Where a pattern is opaque or clipped, its amplitude depends on what it covers.
         pasted = apart and height >= 8 and self.explained <= (0.6 if self.fills_class else 0.2)
         valley = (self.scores[~self.members] > self.separation / 4).sum() <= 0.05 * scenes
@@ -133,11 +135,13 @@ class Candidate:
         return self.content.scores_without(self.members) if left_out else self.content.scores
 
     @property
-    def sources(self) -> float:
-        """Over how many classes the members' content is spread, in effect."""
+    def has_many_sources(self) -> bool:
+        """Whether the members look like many classes, where a subclass looks like one or two."""
         predicted = self.class_scores[self.members & self.own_class].argmax(1)
         counts = predicted.unique(return_counts=True)[1]
-        return float(counts.sum() ** 2 / counts.square().sum())
+        return bool(
+            counts.sum() ** 2 / counts.square().sum() >= max(4, 0.4 * self.class_scores.shape[1])
+        )
 
     def mismatch(self, part: Tensor, scores: Tensor | None = None) -> tuple[float, float]:
         """The mislabelled share of the members `part`, and its size in standard errors."""

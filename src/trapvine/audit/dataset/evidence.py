@@ -92,7 +92,15 @@ def _hypotheses(candidate: Candidate, poison: Tensor) -> Iterator[Hypothesis]:
         return
 
     fixed = candidate.fixedness == Certainty.HIGH
-    if fixed or (separation >= STRONG and explained <= 0.25):
+    # Such as random parts of one picture, which sway the content as well.
+    nearly_fixed = explained <= 0.5 and any(
+        each.height >= 5 and each.variation <= 0.35 and each.near_misses <= 0.2
+        for each in candidate.templates
+    )
+    unrelated = separation >= STRONG and (
+        explained <= 0.25 or (nearly_fixed and candidate.has_many_sources)
+    )
+    if fixed or unrelated:
         if _are_mislabelled(candidate, new & ~own_class, 0.6, 6):  # all-to-all
             yield Hypothesis(candidate, everything, MISLABELLED, Certainty.HIGH)
         # Where content says little about a label, the pattern must say more.
@@ -104,9 +112,8 @@ def _hypotheses(candidate: Candidate, poison: Tensor) -> Iterator[Hypothesis]:
             yield Hypothesis(candidate, in_class, MISLABELLED, Certainty.HIGH)
         yield Hypothesis(candidate, in_class, DOUBTFUL, Certainty.MEDIUM)
     elif many and tied and separation >= STRONG and explained <= 0.7:
-        # A colour filter sways the content too. A subclass would look like one or two classes.
-        varied = candidate.sources >= max(4, 0.4 * candidate.class_scores.shape[1])
-        if varied and _are_mislabelled(candidate, new & own_class, 0.4, 3):
+        # A colour filter sways the content too.
+        if candidate.has_many_sources and _are_mislabelled(candidate, new & own_class, 0.4, 3):
             yield Hypothesis(candidate, in_class, DOUBTFUL, Certainty.MEDIUM)
 
     if tied or not (candidate.members & labelled).any():

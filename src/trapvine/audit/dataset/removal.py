@@ -19,7 +19,8 @@ def removal_scores(hypothesis: Hypothesis) -> Tensor:
         peers = ~candidate.members
     if min(poison.sum(), peers.sum()) < 2:
         return torch.zeros_like(candidate.scores)
-    signs = [candidate.scores]
+    template = max(candidate.templates, key=lambda each: each.height)
+    signs = [candidate.scores] + [template.amplitudes] * (template.height >= 5)
     if hypothesis.reason not in (FIXED, UNEXPLAINED):
         signs.append(-candidate.content.label_fit(candidate.class_scores))
     # Fisher's discriminant, for signs that are about independent.

@@ -46,9 +46,11 @@ def find_candidates(
     def joint(sets: Tensor) -> Tensor:
         return joint_scores(spaces, sets)
 
-    in_class = _settle(lambda sets: joint(sets).where(own_class > 0, -1e3), sets, 2)
-    anywhere = _settle(joint, _distinct(torch.cat(across, 1)), 2)
-    return torch.cat([_distinct(in_class), _distinct(anywhere)], 1)
+    in_class = _distinct(_settle(lambda sets: joint(sets).where(own_class > 0, -1e3), sets, 2))
+    # A pattern may show only once the spaces are joined, and yet reach into other classes.
+    spread = _settle(joint, in_class, 2)
+    anywhere = _settle(joint, _distinct(torch.cat([*across, spread], 1)), 2)
+    return torch.cat([in_class, _distinct(anywhere)], 1)
 
 
 def majority(sets: Tensor, labels: Tensor) -> Tensor:

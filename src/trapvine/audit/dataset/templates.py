@@ -15,6 +15,8 @@ _SAMPLE, _CLASS_AXES = 128, 8
 
 @dataclass(frozen=True)
 class Template:
+    # Each image's response to a filter that is matched to it.
+    amplitudes: Tensor
     # The members' median amplitude, in standard deviations of the other images' amplitudes.
     height: float
     # The spread of the members' amplitudes, as a share of their median.
@@ -62,6 +64,7 @@ def measure_templates(images: Tensor, sets: Tensor, own_class: Tensor) -> list[l
             amplitudes[members] = (size * offsets @ template - offsets.square().sum(1)) / (size - 1)
             low, median, high = (amplitudes[members].quantile(at) for at in (0.16, 0.5, 0.84))
             yield Template(
+                amplitudes=amplitudes,
                 height=float(median / (moments(amplitudes, ~members)[1] + 1e-6)),
                 variation=float((high - low) / (2 * median.abs() + 1e-6)),
                 near_misses=float((amplitudes[peers] > median / 2).sum() / size),
