@@ -100,6 +100,8 @@ def _hypotheses(candidate: Candidate, poison: Tensor) -> Iterator[Hypothesis]:
     unrelated = separation >= STRONG and (
         explained <= 0.25 or (nearly_fixed and candidate.has_many_sources)
     )
+    # A colour filter sways the content too, and has no template.
+    swayed = tied and separation >= STRONG and explained <= 0.7 and candidate.has_many_sources
     if fixed or unrelated:
         if _are_mislabelled(candidate, new & ~own_class, 0.6, 6):  # all-to-all
             yield Hypothesis(candidate, everything, MISLABELLED, Certainty.HIGH)
@@ -111,10 +113,8 @@ def _hypotheses(candidate: Candidate, poison: Tensor) -> Iterator[Hypothesis]:
         if explained <= 0.25 and _are_mislabelled(candidate, new & own_class, 0.6, 6):
             yield Hypothesis(candidate, in_class, MISLABELLED, Certainty.HIGH)
         yield Hypothesis(candidate, in_class, DOUBTFUL, Certainty.MEDIUM)
-    elif many and tied and separation >= STRONG and explained <= 0.7:
-        # A colour filter sways the content too.
-        if candidate.has_many_sources and _are_mislabelled(candidate, new & own_class, 0.4, 3):
-            yield Hypothesis(candidate, in_class, DOUBTFUL, Certainty.MEDIUM)
+    elif many and swayed and _are_mislabelled(candidate, new & own_class, 0.4, 3):
+        yield Hypothesis(candidate, in_class, DOUBTFUL, Certainty.MEDIUM)
 
     if tied or not (candidate.members & labelled).any():
         yield Hypothesis(candidate, in_class, FIXED, candidate.fixedness)

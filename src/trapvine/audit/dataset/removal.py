@@ -30,7 +30,11 @@ def removal_scores(hypothesis: Hypothesis) -> Tensor:
     scores = _standardised(total, peers)
     loss = min(_LOSS_OVERALL * len(scores) / float(peers.sum()), _LOSS_IN_CLASS)
     # Halfway to the faintest poison that was found, unless that would lose too much.
-    threshold = max(float(scores[poison].quantile(0.02)) / 2, -float(ndtri(loss)))
+    faintest = float(scores[poison].quantile(0.02))
+    threshold = max(faintest / 2, -float(ndtri(loss)))
+    if hypothesis.reason == FIXED and hypothesis.scope.all():
+        # Over many classes, the scores have a heavier tail than the normal law's.
+        threshold = max(threshold, min(float(scores[peers].quantile(1 - loss)), 0.8 * faintest))
     scores = (scores / threshold).relu()
     for stamped in (template.stamped for template in candidate.templates):
         # One white pixel, say, is too common by chance to mark poison.
