@@ -64,6 +64,13 @@ def test_a_backdoor_is_removed_with_nothing_trusted(digits, trigger):
     assert not result.images["removed"][suspect[1] != 2].any()
 
 
+def test_covers_do_not_hide_an_exact_patch_whose_labels_look_right(quick):
+    images, labels = clouds((1, 12, 12), 1200, classes=12)  # every third class looks the same
+    settings = {"trigger": "tact", "target": 0, "classes": [3], "overall_rate": 0.04}
+    suspect, planted = poisoned((images, labels), **settings)
+    assert_cleaned(trapvine.audit_dataset(suspect), planted, ["0"])
+
+
 def test_all_to_all_names_every_class(digits, quick):
     suspect, planted = poisoned(digits[0], trigger="badnets", relabel="next", overall_rate=0.06)
     result = trapvine.audit_dataset(suspect)

@@ -106,9 +106,7 @@ class Candidate:
         if not template.varied or template.is_rounding or scenes < FEWEST_MEMBERS:
             return Certainty.NONE
         apart, many = template.near_misses <= 0.2, scenes >= MANY_SCENES
-        if (many and template.stamped is not None) or (
-            apart and height >= 15 and variation <= 0.06
-        ):
+        if (many and template.stamped is not None) or (apart and template.is_exact):
             return Certainty.HIGH
         if not many or height < 3.5 or variation > 0.6:
             return Certainty.NONE

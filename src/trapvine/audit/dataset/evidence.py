@@ -116,7 +116,9 @@ def _hypotheses(candidate: Candidate, poison: Tensor) -> Iterator[Hypothesis]:
     elif many and swayed and _are_mislabelled(candidate, new & own_class, 0.4, 3):
         yield Hypothesis(candidate, in_class, DOUBTFUL, Certainty.MEDIUM)
 
-    if tied or not (candidate.members & labelled).any():
+    # Covers dilute the tie to a class, and a source class like the target hides the wrong labels.
+    exact = fixed and many and any(each.is_exact for each in candidate.templates)
+    if tied or (exact and candidate.enrichment >= 5) or not (candidate.members & labelled).any():
         yield Hypothesis(candidate, in_class, FIXED, candidate.fixedness)
     else:  # it teaches a model nothing, so it is likelier a watermark
         yield Hypothesis(candidate, everything, FIXED, min(candidate.fixedness, Certainty.MEDIUM))

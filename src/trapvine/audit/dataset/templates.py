@@ -34,6 +34,10 @@ class Template:
     is_padding: bool
 
     @property
+    def is_exact(self) -> bool:
+        return self.height >= 15 and self.variation <= 0.06
+
+    @property
     def is_rounding(self) -> bool:
         return self.height >= 3.5 and self.opposites > (0.3 if self.height < 8 else 0.15)
 
