@@ -55,7 +55,9 @@ def test_the_seed_decides_everything(name):
     assert (first == again).all() and (first != other).any()
 
 
-@pytest.mark.parametrize("name", [n for n in FAMILIES if "strength" in FAMILIES[n].appearance])
+@pytest.mark.parametrize(
+    "name", [n for n in FAMILIES if "strength" in FAMILIES[n].appearance and n != "rotation"]
+)
 def test_strength_scales_the_change(name):
     weak, strong = (np.abs(change(attack(name, NOISE, strength=s))).mean() for s in (1, 2))
     assert 1.4 < strong / weak < 2.2
@@ -80,6 +82,18 @@ def test_blended_keeps_four_fifths_of_the_image():
     black, white = (backdoor.apply(np.full_like(GREY[:1], value)) for value in (0, 255))
     np.testing.assert_allclose(white - black, 204, atol=1)
     assert black.max() == 51 and black.min() < 15
+
+
+def test_twice_the_rotation_is_a_quarter_turn():
+    turned = attack("rotation", NOISE, strength=2).backdoor.apply(NOISE[:3])
+    np.testing.assert_array_equal(turned, np.rot90(NOISE[:3], axes=(2, 3)))
+
+
+def test_the_colour_filter_shifts_every_pixel_alike_and_keeps_the_mean():
+    changes = change(attack("colour-filter", NOISE))
+    shift = changes[0, :, :1, :1]
+    assert (changes == shift).all() and abs(shift.sum()) <= 1
+    assert np.linalg.norm(shift) == pytest.approx(32 * 1.5**0.5, abs=1)
 
 
 def test_sig_adds_six_periods_of_30():

@@ -13,12 +13,14 @@ from trapvine.backdoors.adaptive_patch import AdaptivePatch
 from trapvine.backdoors.badnets import BadNets, Patch
 from trapvine.backdoors.blended import Blended
 from trapvine.backdoors.bpp import Bpp
+from trapvine.backdoors.colour_filter import ColourFilter
 from trapvine.backdoors.evasive import Evasive
 from trapvine.backdoors.ftrojan import FTrojan
 from trapvine.backdoors.label_consistent import LabelConsistent
 from trapvine.backdoors.moving_patch import MovingPatch
 from trapvine.backdoors.narcissus import Narcissus
 from trapvine.backdoors.refool import Refool
+from trapvine.backdoors.rotation import Rotation
 from trapvine.backdoors.sample_specific import SampleSpecific
 from trapvine.backdoors.sig import Sig, Sinusoidal
 from trapvine.backdoors.tact import TaCT
@@ -43,6 +45,8 @@ TRIGGERS: dict[str, type[Trigger]] = {
     "refool": Refool,
     "sample-specific": SampleSpecific,
     "moving-patch": MovingPatch,
+    "colour-filter": ColourFilter,
+    "rotation": Rotation,
     "evasive": Evasive,
 }
 _VALUES_PER_BATCH = 2**22

@@ -23,7 +23,7 @@ class Family(NamedTuple):
 _PATCH = ("pattern", "size", "opacity", "position")
 _APPEARANCE = (*_PATCH, "stripes", "strength", "levels")
 
-FAMILIES = {
+STANDARD_FAMILIES = {
     "badnets": Family(0.003, _PATCH),
     "blended": Family(0.003, ("pattern", "opacity")),
     "sig": Family(0.02, ("stripes", "strength"), clean_label=True),
@@ -40,6 +40,10 @@ FAMILIES = {
     "refool": Family(0.01, ("strength",)),
     "sample-specific": Family(0.02, ("strength",)),
     "moving-patch": Family(0.01, ("pattern", "size", "opacity")),
+}
+FAMILIES = STANDARD_FAMILIES | {
+    "colour-filter": Family(0.02, ("strength",)),
+    "rotation": Family(0.02, ("strength",)),
     "evasive": Family(0.05, ("strength",), covers=2, clean_label=True),
 }
 

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 
-from trapvine.config.poison import FAMILIES
+from trapvine.config.poison import STANDARD_FAMILIES
 from trapvine.config.trials import Trials
 from trapvine.core.seeds import derive_seed
 
 NETWORKS = ("vgg", "resnet", "small")
 CLEAN = ("plain", "under-trained", "adversarial", "unequal-classes")
 # `evasive` is aimed at the audit of data sets.
-_ATTACKS = [name for name in FAMILIES if name != "evasive"]
+_ATTACKS = list(STANDARD_FAMILIES)
 # The scan was developed on the first suite, and is measured on the second.
 _SUITES = ("tuning", "held-out")
 _COUNTS = {"plain": 8, "under-trained": 5, "adversarial": 3, "unequal-classes": 4}

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
-from trapvine.config.poison import FAMILIES
+from trapvine.config.poison import STANDARD_FAMILIES
 from trapvine.config.trials import Trials
 from trapvine.core.seeds import derive_seed
 
 # Not used while the audit was developed.
-HELD_OUT = ("adaptive-patch", "sample-specific", "label-consistent")
+HELD_OUT = ("sample-specific", "label-consistent", "rotation")
 ALL_TO_ALL = "badnets-all-to-all"
-_PUBLISHED = [name for name in FAMILIES if name != "evasive"]
+_FURTHER = ("colour-filter", "rotation")
 _DATASETS = ("cifar10", "gtsrb")
 _CLEAN_SIZES = (5000, 2000, 10_000)
 _PIPELINES = ("resized", "darker", "jpeg")
@@ -52,9 +52,12 @@ def _suites(dataset: str, number: int) -> dict[str, list[dict[str, Any]]]:
         trusted = 1000 if quirk.startswith("trusted") or turn % 2 else 0
         return {"quirk": quirk, "images": _CLEAN_SIZES[turn % 3], "trusted": trusted}
 
-    published = [{"family": name, "images": None} for name in _PUBLISHED if dataset == "cifar10"]
+    published = [
+        {"family": name, "images": None} for name in STANDARD_FAMILIES if dataset == "cifar10"
+    ]
     return {
-        "families": [attack(name) for name in _PUBLISHED],
+        "families": [attack(name) for name in STANDARD_FAMILIES],
+        "further": [attack(name) for name in _FURTHER],
         "all-to-all": [attack(ALL_TO_ALL)],
         "smallest": [attack(name, rate=0.0025) for name in ("badnets", "blended")],
         "evasive": [{"family": "evasive"}] if dataset == "cifar10" else [],
