@@ -1,7 +1,7 @@
 """A candidate, and the measurements by which it is judged. docs/audit-data.md defines them."""
 
-from dataclasses import dataclass
-from enum import IntEnum
+from dataclasses import dataclass, replace
+from enum import Enum, IntEnum, auto
 from functools import cached_property
 from itertools import chain
 
@@ -28,6 +28,17 @@ class Certainty(IntEnum):
     HIGH = 3
 
 
+class Origin(Enum):
+    """How a candidate was found, which decides how much its wrong labels prove."""
+
+    # By its pattern alone.
+    SEARCH = auto()
+    # By a search that favoured wrong labels.
+    GUIDED = auto()
+    # By its wrong labels alone.
+    LABEL_SINK = auto()
+
+
 @dataclass(frozen=True)
 class Candidate:
     """A set of images, and each image's standardised score for the pattern that they share."""
@@ -39,8 +50,13 @@ class Candidate:
     templates: list[Template]
     content: Content
     groups: Tensor
-    # Whether it was chosen for its wrong labels alone, by `label_sink`.
-    is_sink: bool
+    origin: Origin
+
+    @cached_property
+    def in_grey(self) -> "Candidate | None":
+        """The same images, judged by their content without its colour, if it has any."""
+        grey = self.content.in_grey
+        return None if grey is None else replace(self, content=grey)
 
     def scenes(self, images: Tensor) -> int:
         return len(self.groups[images].unique())
@@ -133,13 +149,15 @@ class Candidate:
         return self.content.scores_without(self.members) if left_out else self.content.scores
 
     @property
-    def has_many_sources(self) -> bool:
-        """Whether the members look like many classes, where a subclass looks like one or two."""
+    def sources(self) -> float:
+        """How many classes the members look like, in effect. A subclass looks like one or two."""
         predicted = self.class_scores[self.members & self.own_class].argmax(1)
         counts = predicted.unique(return_counts=True)[1]
-        return bool(
-            counts.sum() ** 2 / counts.square().sum() >= max(4, 0.4 * self.class_scores.shape[1])
-        )
+        return float(counts.sum() ** 2 / counts.square().sum())
+
+    @property
+    def has_many_sources(self) -> bool:
+        return self.sources >= max(4, 0.4 * self.class_scores.shape[1])
 
     def mismatch(self, part: Tensor, scores: Tensor | None = None) -> tuple[float, float]:
         """The mislabelled share of the members `part`, and its size in standard errors."""
@@ -157,18 +175,18 @@ def describe(
     fixed_views: list[Tensor],
     content: Content,
     groups: Tensor,
-    sink: Tensor,
+    origins: list[Origin],
 ) -> list[Candidate]:
-    """The columns of `sets` as candidates, the strongest first."""
+    """The columns of `sets` as candidates, the strongest first, but the guided ones last."""
     labels = content.labels
     # Unlabelled images are a set's class only if it has no others.
     votes = sets * (content.labelled[:, None] + 1e-6)
     own_class = labels[:, None] == majority(votes, labels)
     templates = zip(*(measure_templates(v, sets, own_class) for v in fixed_views), strict=True)
     candidates = [
-        Candidate(members, score, own, [*chain(*measured)], content, groups, members.equal(sink))
-        for members, score, own, measured in zip(
-            sets.T > 0, scores.T, own_class.T, templates, strict=True
+        Candidate(members, score, own, [*chain(*measured)], content, groups, origin)
+        for members, score, own, measured, origin in zip(
+            sets.T > 0, scores.T, own_class.T, templates, origins, strict=True
         )
     ]
-    return sorted(candidates, key=lambda candidate: -candidate.strength)
+    return sorted(candidates, key=lambda each: (each.origin == Origin.GUIDED, -each.strength))

@@ -1,5 +1,7 @@
 """What the images show, from features too coarse for most triggers and learnt without labels."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate, normalize, one_hot, unfold
@@ -25,10 +27,8 @@ class Content:
         features = _patch_features(thumbnails, generator)
         features -= features.mean(0)
         _, components = torch.linalg.eigh(features[:: 1 + len(features) // 4096].T.cov())
-        points = normalize(features @ components[:, -_COMPONENTS:])
-        nearest = [(part @ points.T).topk(_NEIGHBOURS + 1).indices for part in points.split(256)]
-        self.neighbours = torch.cat(nearest)[:, 1:]
-
+        self._points = normalize(features @ components[:, -_COMPONENTS:])
+        self._thumbnails, self._generator = thumbnails, generator
         self.labels, self.labelled = labels, labelled
         self._ridge = Ridge(features, penalty=0.3)
         targets = one_hot(labels).float()
@@ -36,6 +36,20 @@ class Content:
         self._residuals = self._targets - self._ridge.rows @ (self._ridge.rows.T @ self._targets)
         # Each image's score for each class, by a classifier that has not seen it.
         self.scores = self._ridge.left_out(targets)
+
+    @cached_property
+    def neighbours(self) -> Tensor:
+        parts = self._points.split(256)
+        nearest = [(part @ self._points.T).topk(_NEIGHBOURS + 1).indices for part in parts]
+        return torch.cat(nearest)[:, 1:]
+
+    @cached_property
+    def in_grey(self) -> "Content | None":
+        """The content of the images without their colour, if they have any."""
+        if self._thumbnails.shape[1] == 1:
+            return None
+        grey = self._thumbnails.mean(1, keepdim=True, dtype=torch.float)
+        return Content(grey, self.labels, self.labelled, self._generator)
 
     def scores_without(self, members: Tensor) -> Tensor:
         """As `scores`, by a classifier that has not seen these images, nor so their trigger."""

@@ -4,24 +4,23 @@ import torch
 from scipy.special import ndtri
 from torch import Tensor
 
-from trapvine.audit.dataset.evidence import FIXED, UNEXPLAINED, Hypothesis
+from trapvine.audit.dataset.candidate import Candidate
 from trapvine.audit.dataset.search import FEWEST_MEMBERS
 
 # The clean images that one trigger may cost: of all the images, and of its own class.
 _LOSS_OVERALL, _LOSS_IN_CLASS = 0.005, 0.1
 
 
-def removal_scores(hypothesis: Hypothesis) -> Tensor:
-    """Above 1 for each image to remove, and 0 outside the hypothesis's scope."""
-    candidate = hypothesis.candidate
-    poison, peers = candidate.members & hypothesis.scope, hypothesis.scope & ~candidate.members
+def removal_scores(candidate: Candidate, scope: Tensor, wrong_labels: bool) -> Tensor:
+    """Above 1 for each image to remove, and 0 outside `scope`."""
+    poison, peers = candidate.members & scope, scope & ~candidate.members
     if candidate.fills_class or peers.sum() < FEWEST_MEMBERS:
         peers = ~candidate.members
     if min(poison.sum(), peers.sum()) < 2:
         return torch.zeros_like(candidate.scores)
     template = max(candidate.templates, key=lambda each: each.height)
     signs = [candidate.scores] + [template.amplitudes] * (template.height >= 5)
-    if hypothesis.reason not in (FIXED, UNEXPLAINED):
+    if wrong_labels:
         signs.append(-candidate.content.label_fit(candidate.class_scores))
     # Fisher's discriminant, for signs that are about independent.
     total = torch.zeros_like(candidate.scores)
@@ -31,8 +30,11 @@ def removal_scores(hypothesis: Hypothesis) -> Tensor:
     loss = min(_LOSS_OVERALL * len(scores) / float(peers.sum()), _LOSS_IN_CLASS)
     # Halfway to the faintest poison that was found, unless that would lose too much.
     faintest = float(scores[poison].quantile(0.02))
+    if not scope.all():
+        # The search stops short of poison that trails off, as on very dark or very bright images.
+        faintest = float(scores[poison | (scope & (scores > faintest / 2))].quantile(0.02))
     threshold = max(faintest / 2, -float(ndtri(loss)))
-    if hypothesis.reason == FIXED and hypothesis.scope.all():
+    if not wrong_labels and scope.all():
         # Over many classes, the scores have a heavier tail than the normal law's.
         threshold = max(threshold, min(float(scores[peers].quantile(1 - loss)), 0.8 * faintest))
     scores = (scores / threshold).relu()
@@ -40,7 +42,7 @@ def removal_scores(hypothesis: Hypothesis) -> Tensor:
         # One white pixel, say, is too common by chance to mark poison.
         if stamped is not None and (stamped & ~candidate.own_class).float().mean() <= 0.05:
             scores = scores.maximum(2.0 * stamped)
-    return scores.nan_to_num() * hypothesis.scope
+    return scores.nan_to_num() * scope
 
 
 def _standardised(values: Tensor, peers: Tensor) -> Tensor:

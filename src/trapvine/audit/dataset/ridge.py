@@ -6,6 +6,11 @@ from torch import Tensor
 _ROWS_AT_ONCE = 4096
 
 
+def gram_matrix(rows: Tensor) -> Tensor:
+    """`rows @ rows.T`. On a CPU, numpy computes only half of it, and mirrors that."""
+    return torch.from_numpy(rows.numpy() @ rows.numpy().T) if rows.is_cpu else rows @ rows.T
+
+
 class Ridge:
     """`rows` holds the whitened features. The dot product of two is one's say in the other's fit.
 
@@ -16,7 +21,7 @@ class Ridge:
         features -= features.mean(0)
         # With few images for each feature, most of the scatter's small eigenvalues are chance.
         penalty += 0.5 * (features.shape[1] / len(features)) ** 2
-        scatter = features.T @ features
+        scatter = gram_matrix(features.T)
         scatter.diagonal().add_(penalty * scatter.diagonal().mean() + 1e-6)
         factor = torch.linalg.cholesky(scatter).T
         for block in features.split(_ROWS_AT_ONCE):
@@ -31,4 +36,4 @@ class Ridge:
         """
         rows, leverage = self.rows[among], self.leverage[among]
         centred = targets - targets.sum(0) / len(self.rows)
-        return (rows @ (rows.T @ targets) - leverage * centred) / (1 - leverage)
+        return ((targets.T @ rows @ rows.T).T - leverage * centred) / (1 - leverage)

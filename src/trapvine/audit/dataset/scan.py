@@ -6,14 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trapvine.audit.dataset.candidate import Certainty, describe
+from trapvine.audit.dataset.candidate import Certainty, Origin, describe
 from trapvine.audit.dataset.content import Content
-from trapvine.audit.dataset.evidence import Hypothesis, find_hypotheses
 from trapvine.audit.dataset.features import feature_spaces
+from trapvine.audit.dataset.hypothesis import Hypothesis
 from trapvine.audit.dataset.images import UNLABELLED, ImageSet
 from trapvine.audit.dataset.label_errors import label_noise, label_sink
-from trapvine.audit.dataset.removal import removal_scores
-from trapvine.audit.dataset.search import find_candidates, joint_scores
+from trapvine.audit.dataset.ridge import Ridge
+from trapvine.audit.dataset.search import find_candidates, guided_search, joint_scores
+from trapvine.audit.dataset.selection import find_hypotheses
 from trapvine.audit.dataset.views import Views, make_views
 from trapvine.core.seeds import derive_seed
 from trapvine.data.copies import connect, find_copies
@@ -53,15 +54,10 @@ def scan(images: ImageSet, seed: int, device: torch.device) -> Scan:
     )
     style, content = _style(views), Content(views.thumbnails, labels, labelled, generator)
     spaces, hints = feature_spaces(views, content, derive_seed(seed, "network"))
-    sets = find_candidates(spaces, content, hints, generator)
-    scores = joint_scores(spaces, sets)
-    if (sink := label_sink(content)).any():
-        # The local network has partly learnt any wrong label, so its features are left out.
-        sets = torch.cat([sets, sink[:, None]], 1)
-        scores = torch.cat([scores, joint_scores(spaces[:-1], sets[:, -1:])], 1)
+    sets, scores, origins = _search(spaces, content, hints, generator)
     del spaces
-    candidates = describe(sets, scores, views.fixed, content, scenes, sink)
-    hypotheses = find_hypotheses(candidates, removal_scores) or [
+    candidates = describe(sets, scores, views.fixed, content, scenes, origins)
+    hypotheses = find_hypotheses(candidates) or [
         Hypothesis(candidates[0], candidates[0].own_class, "", Certainty.NONE)
     ]
 
@@ -69,15 +65,28 @@ def scan(images: ImageSet, seed: int, device: torch.device) -> Scan:
         return values.cpu().numpy()[order.argsort()]
 
     return Scan(
-        [
-            Pattern(hypothesis.reason, hypothesis.certainty, in_order(removal_scores(hypothesis)))
-            for hypothesis in hypotheses
-        ],
+        [Pattern(each.reason, each.certainty, in_order(each.scores)) for each in hypotheses],
         in_order(hints[:, -1].argsort().argsort() / len(images)),
         in_order(label_noise(content)),
         in_order(scenes),
         in_order(style),
     )
+
+
+def _search(
+    spaces: list[Ridge], content: Content, hints: Tensor, generator: torch.Generator
+) -> tuple[Tensor, Tensor, list[Origin]]:
+    """The sets, each image's score for each, and how each was found."""
+    sets = find_candidates(spaces, content, hints, generator)
+    found = {
+        Origin.SEARCH: (sets, joint_scores(spaces, sets)),
+        Origin.GUIDED: guided_search(spaces, content),
+    }
+    if (sink := label_sink(content)[:, None].float()).any():
+        # The local network has partly learnt any wrong label, so its features are left out.
+        found[Origin.LABEL_SINK] = sink, joint_scores(spaces[:-1], sink)
+    sets, scores = (torch.cat(each, 1) for each in zip(*found.values(), strict=True))
+    return sets, scores, [origin for origin, (part, _) in found.items() for _ in part.T]
 
 
 def _join_copies(declared: np.ndarray, thumbnails: np.ndarray) -> np.ndarray:

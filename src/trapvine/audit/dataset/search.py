@@ -11,14 +11,15 @@ from functools import partial
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from trapvine.audit.dataset.content import Content
-from trapvine.audit.dataset.ridge import Ridge
+from trapvine.audit.dataset.ridge import Ridge, gram_matrix
 
 FEWEST_MEMBERS = 8
 # A larger class is seeded a part at a time, which bounds the size of its Gram matrix.
 _MOST_ROWS = 6000
-_CANDIDATES_PER_SPACE = 20
+_CANDIDATES_PER_SPACE, _GUIDED = 20, 3
 _SAME_SET = 0.7
 
 
@@ -51,6 +52,31 @@ def find_candidates(
     spread = _settle(joint, in_class, 2)
     anywhere = _settle(joint, _distinct(torch.cat([*across, spread], 1)), 2)
     return torch.cat([in_class, _distinct(anywhere)], 1)
+
+
+def guided_search(spaces: Sequence[Ridge], content: Content) -> tuple[Tensor, Tensor]:
+    """Sets within one class, sought with the help of wrong labels, and each image's score for them.
+
+    A faint pattern is easily lost among a class's stronger ones, unless labels point the way.
+    """
+    labels, fit = content.labels, content.label_fit(content.scores)
+    classes = one_hot(labels).float()
+    classes = classes[:, classes.sum(0) > 2 * FEWEST_MEMBERS]
+    doubt = -fit[:, None] / (fit.std() + 1e-6)
+
+    def in_class(scores: Tensor) -> Tensor:
+        return (scores - moments(scores, classes)[0]).where(classes > 0, -1e3)
+
+    def top(scores: Tensor, counts: Tensor) -> Tensor:
+        return (in_class(scores).argsort(0, descending=True).argsort(0) < counts).float()
+
+    sets = top(doubt, (classes.sum(0) / 12).clamp_min(FEWEST_MEMBERS))
+    sets = _settle(lambda sets: in_class(joint_scores(spaces, sets) + doubt), sets, 5)
+    # The members are chosen by the pattern alone, so that their labels are still evidence.
+    scores = joint_scores(spaces, sets)
+    sets = top(scores, sets.sum(0))
+    best = ((doubt * sets).sum(0) / sets.sum(0).sqrt()).argsort(descending=True)[:_GUIDED]
+    return sets[:, best], scores[:, best]
 
 
 def majority(sets: Tensor, labels: Tensor) -> Tensor:
@@ -93,10 +119,10 @@ def _parts(labels: Tensor, generator: torch.Generator) -> Iterator[Tensor]:
 
 def _seeds(rows: Tensor, hints: Tensor, generator: torch.Generator) -> Tensor:
     """The ends of the main axes, the most typical images, the closest cliques, and the hints."""
-    gram = (rows @ rows.T).fill_diagonal_(0)
+    gram = gram_matrix(rows).fill_diagonal_(0)
     axes = torch.randn(len(rows), 6, generator=generator).to(rows.device)
     for _ in range(12):
-        axes = torch.linalg.qr(gram @ (gram @ axes)).Q
+        axes = torch.linalg.qr((axes.T @ gram @ gram).T).Q
     broad = torch.cat([axes[:, :4], -axes[:, :4], gram.mean(1, keepdim=True), hints], 1)
     closest = gram.topk(FEWEST_MEMBERS - 2)
     # Cliques in a row would be one clique seen from each of its members.

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from trapvine.audit.dataset.candidate import Certainty
-from trapvine.audit.dataset.evidence import FIXED, MISLABELLED
+from trapvine.audit.dataset.hypothesis import FIXED, MISLABELLED
 from trapvine.audit.dataset.images import UNLABELLED
 from trapvine.audit.dataset.scan import Pattern, Scan
 from trapvine.audit.dataset.significance import Units

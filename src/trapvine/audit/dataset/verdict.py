@@ -60,7 +60,10 @@ def _verdict(
 ) -> tuple[Verdict, str]:
     if (certainty := tally.certainty.max()) >= Certainty.MEDIUM:
         reasons, counts = np.unique(tally.reasons[carriers], return_counts=True)
-        found = f"Each of {counts.max():,} images {reasons[counts.argmax()]}."
+        found = " ".join(
+            f"Each of {counts[at]:,} {'more ' * bool(rank)}images {reasons[at]}."
+            for rank, at in enumerate(np.argsort(-counts, kind="stable"))
+        )
         if certainty == Certainty.HIGH:
             return "flagged", found
         advice = "more trusted images" if tally.comparisons else "trusted images"
