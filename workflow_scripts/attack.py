@@ -3,7 +3,6 @@ from pathlib import Path
 from trapvine.attacks.runner import Runner
 from trapvine.config.cells import Cell
 from trapvine.config.entries import AttackEntry
-from trapvine.core import artifacts
 from trapvine.data.dataset import Dataset
 from trapvine.detectors.detector import load_detector
 from trapvine.detectors.monitored import QueryDistances
@@ -33,8 +32,7 @@ def main(
         recorders=[QueryDistances],
     )
     with job.resumable() as checkpoint:
-        attacked = runner.run(Dataset.open(data), start, stop, checkpoint)
-        artifacts.write_arrays(out, attacked, cell=cell.model_dump())
+        runner.write(Dataset.open(data), start, stop, checkpoint, out)
 
 
 if __name__ == "__main__":

@@ -9,15 +9,19 @@ from trapvine.evaluation.scores import score_attack
 from trapvine.models.classifier import Classifier
 from trapvine.workflow.job import Job, run
 
+_AT_ONCE = 256
+
 
 def main(
     job: Job, model: Path, detectors: list[Path], shards: list[Path], cell: Cell, out: Path
 ) -> None:
     classifier = Classifier.load(model, job.device)
     loaded = [load_detector(path, classifier) for path in detectors]
-    # Shards past the end of the test split are empty.
-    filled = filter(None, map(artifacts.read_arrays, shards))
-    scores = pd.concat(score_attack(loaded, shard) for shard in filled)
+    scores = pd.concat(
+        score_attack(loaded, artifacts.read_arrays(shard, slice(start, start + _AT_ONCE)))
+        for shard in shards
+        for start in range(0, artifacts.count_rows(shard), _AT_ONCE)
+    )
     artifacts.write_table(
         out, scores.assign(**cell.model_dump(exclude={"against"})).astype({"eps": float})
     )

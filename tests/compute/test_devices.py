@@ -9,9 +9,11 @@ import torch
 from trapvine.attacks.runner import Runner
 from trapvine.compute import device
 from trapvine.compute.precision import full_precision
+from trapvine.compute.checkpoints import Checkpoint, OutOfTime
 from trapvine.config.cells import CHUNK, Cell
 from trapvine.config.registry import ATTACKS, DETECTORS
 from trapvine.core.errors import TrapvineError
+from trapvine.core import artifacts
 from trapvine.data.dataset import Dataset
 from trapvine.detectors.detector import make_detector
 from trapvine.evaluation.scores import score_attack
@@ -54,6 +56,28 @@ def test_shards_join_up_to_the_whole(model, data):
     assert sorted(whole["row"]) == list(range(COUNT))
     for name, values in whole.items():
         np.testing.assert_array_equal(np.concatenate([early[name], late[name]]), values)
+
+
+def test_a_stopped_shard_resumes_and_writes_no_chunk_twice(model, data, tmp_path):
+    pgd, state, out = runner(model, "pgd"), tmp_path / "key.safetensors", tmp_path / "a.safetensors"
+    written = {}
+    for _ in range(0, COUNT, CHUNK):
+        with pytest.raises(OutOfTime):
+            pgd.write(data, 0, COUNT, Checkpoint(state, deadline=0), out)
+        now = {file: file.stat().st_mtime_ns for file in tmp_path.iterdir()}
+        assert len(now) == len(written) + 1
+        assert written.items() <= now.items()
+        written = now
+    pgd.write(data, 0, COUNT, Checkpoint(state), out)
+    whole = pgd.run(data, 0, COUNT)
+    np.testing.assert_equal(artifacts.read_arrays(out), whole)
+    np.testing.assert_equal(
+        artifacts.read_arrays(out, slice(70, 999)), {name: whole[name][70:] for name in whole}
+    )
+    Checkpoint(state).remove()
+    assert list(tmp_path.iterdir()) == [out]
+    pgd.write(data, 4 * CHUNK, 8 * CHUNK, Checkpoint(state), out)  # past the last test image
+    assert artifacts.count_rows(out) == 0
 
 
 def test_out_of_memory_shrinks_and_records_the_batch(model, data):

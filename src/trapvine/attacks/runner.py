@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from trapvine.compute.batches import in_batches
 from trapvine.compute.checkpoints import Checkpoint
 from trapvine.config.cells import CHUNK, Cell
 from trapvine.config.entries import AttackEntry
+from trapvine.core import artifacts
 from trapvine.core.errors import TrapvineError
 from trapvine.core.plugins import resolve
 from trapvine.core.progress import progress
@@ -44,27 +46,27 @@ class Runner:
     # Each makes a further recorder for a batch of so many images.
     recorders: Sequence[Callable[[int], Recorder]] = ()
 
-    def run(
-        self, data: Dataset, start: int, stop: int, checkpoint: Checkpoint | None = None
-    ) -> dict[str, np.ndarray]:
+    def run(self, data: Dataset, start: int, stop: int) -> dict[str, np.ndarray]:
         """Attack the test images from `start`, a multiple of `CHUNK`, to `stop`."""
-        rows, targets = attack_order(data, self.cell.seed)
-        stop = min(stop, len(rows))
-        saved = checkpoint.load() if checkpoint else {}
-        parts = [saved] if saved else []
-        firsts = range(start, stop, CHUNK)
-        done = -(-len(saved.get("row", ())) // CHUNK)
+        parts = [work() for work in self._chunks(data, start, stop)]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-        def joined() -> dict[str, np.ndarray]:
-            names = parts[0] if parts else ()
-            return {name: np.concatenate([part[name] for part in parts]) for name in names}
+    def write(
+        self, data: Dataset, start: int, stop: int, checkpoint: Checkpoint, out: Path
+    ) -> None:
+        """`run` into a file, with one chunk in memory at a time."""
+        chunks = self._chunks(data, start, stop)
+        parts = [checkpoint.part(at, chunks[at]) for at in progress(self.cell.attack, len(chunks))]
+        artifacts.join_arrays(out, parts, cell=self.cell.model_dump())
 
-        for number in progress(self.cell.attack, len(firsts), done):
-            chunk = slice(firsts[number], min(firsts[number] + CHUNK, stop))
-            parts.append(self.attack(data, rows[chunk], targets[chunk], chunk.start))
-            if checkpoint:
-                checkpoint.offer(joined)
-        return joined()
+    def _chunks(
+        self, data: Dataset, start: int, stop: int
+    ) -> list[Callable[[], dict[str, np.ndarray]]]:
+        rows, targets = (each[:stop] for each in attack_order(data, self.cell.seed))
+        return [
+            partial(self.attack, data, rows[at : at + CHUNK], targets[at : at + CHUNK], at)
+            for at in range(start, len(rows), CHUNK)
+        ]
 
     def attack(
         self, data: Dataset, rows: np.ndarray, targets: np.ndarray, first: int = 0
@@ -100,7 +102,8 @@ class Runner:
                 **{name: value for each in recorders for name, value in each.results().items()},
             }
 
-        found = {name: value.numpy() for name, value in in_batches(work, len(rows), CHUNK).items()}
+        size = min(CHUNK, *(each.gradient_batch_size for each in (model, self.surrogate or model)))
+        found = {name: value.numpy() for name, value in in_batches(work, len(rows), size).items()}
         return {"row": rows, "target": targets, **found}
 
     @cached_property

@@ -16,6 +16,7 @@ from trapvine.core.progress import log
 
 # Slurm kills a job 30 s after it asks it to stop, so a step this long cannot be waited for.
 LONG_STEP_SECONDS = 10
+_OUT_OF_TIME = "Reached the run-time limit. Progress is saved."
 _STOPPED = "Stopped by a signal. Progress is saved: run again to continue."
 
 
@@ -58,8 +59,26 @@ class Checkpoint:
             if self._stopping:
                 raise Interrupted(_STOPPED)
             if out_of_time:
-                raise OutOfTime("Reached the run-time limit. Progress is saved.")
+                raise OutOfTime(_OUT_OF_TIME)
         self._offered_at = time.monotonic()
+
+    def part(self, number: int, work: Callable[[], Mapping[str, Any]]) -> Path:
+        """The file that holds the result of `work`, which runs unless an earlier try saved that.
+
+        This suits a job that only adds to its result: no part is written twice.
+        """
+        path = self.path.with_suffix(f".{number}.safetensors")
+        if not made_by_this_job(path):
+            artifacts.remove_leftovers(path)
+            started = time.time()
+            artifacts.write_arrays(path, work())
+            if 2 * time.time() - started >= self.deadline:  # the next part would not fit
+                raise OutOfTime(_OUT_OF_TIME)
+        return path
+
+    def remove(self) -> None:
+        for path in self.path, *self.path.parent.glob(f"{self.path.stem}.*.safetensors"):
+            path.unlink(missing_ok=True)
 
     @contextmanager
     def catching_signals(self) -> Iterator["Checkpoint"]:

@@ -25,7 +25,7 @@ class Compute(Settings):
     threads: Count = 1
     """CPU threads for each long job. On a CPU, the last digits of results depend on it."""
     checkpoint_seconds: Positive = 60
-    """How often training and attacks save their state."""
+    """How often training saves its state."""
 
 
 class Study(Settings):

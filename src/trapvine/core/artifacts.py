@@ -4,11 +4,13 @@ Each file carries a header with its format version and, inside a job, its proven
 """
 
 import glob
+import itertools
 import json
+import math
 import os
 import shutil
 import socket
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -100,6 +102,35 @@ def write_arrays(path: Path, arrays: Mapping[str, Any], **fields: Any) -> None:
         )
 
 
+def arrays_header(layout: Mapping[str, tuple[np.dtype, Sequence[int]]], **fields: Any) -> bytes:
+    """The start of a safetensors file, for arrays whose bytes follow in the order of `layout`.
+
+    The safetensors library writes only what is in memory at once.
+    """
+    header: Header = {"__metadata__": {HEADER_KEY: json.dumps(make_header(**fields))}}
+    end = 0
+    for name, (dtype, shape) in layout.items():
+        start, end = end, end + dtype.itemsize * math.prod(shape)
+        code = "BOOL" if dtype.kind == "b" else f"{dtype.kind.upper()}{8 * dtype.itemsize}"
+        header[name] = {"dtype": code, "shape": list(shape), "data_offsets": [start, end]}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text
+
+
+def join_arrays(path: Path, parts: Sequence[Path], **fields: Any) -> None:
+    """Concatenate the arrays of several files along their first axis, holding one at a time."""
+    first, count = read_arrays(parts[0], slice(1)) if parts else {}, sum(map(count_rows, parts))
+    # The widest types come first, so that every array is aligned.
+    names = sorted(first, key=lambda name: -first[name].itemsize)
+    layout = {name: (first[name].dtype, (count, *first[name].shape[1:])) for name in names}
+    with atomic(path) as temporary, temporary.open("wb") as joined:
+        joined.write(arrays_header(layout, **fields))
+        for name, part in itertools.product(names, parts):
+            with safetensors.safe_open(part, "numpy") as file:
+                joined.write(file.get_tensor(name).data)
+
+
 def write_table(path: Path, table: "pd.DataFrame", **fields: Any) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -145,10 +176,21 @@ def read_header(path: Path) -> Header:
     return header
 
 
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
+def read_arrays(path: Path, rows: slice | None = None) -> dict[str, np.ndarray]:
+    """Every array or, of arrays with one length, only `rows`."""
     read_header(path)
     with _reading(path):
-        return safetensors.numpy.load_file(path)
+        if rows is None:
+            return safetensors.numpy.load_file(path)
+        start, stop, _ = rows.indices(count_rows(path))
+        with safetensors.safe_open(path, "numpy") as file:
+            return {name: file.get_slice(name)[start:stop] for name in file.offset_keys()}
+
+
+def count_rows(path: Path) -> int:
+    """The length of a file's arrays, or 0 if it has none."""
+    with _reading(path), safetensors.safe_open(path, "numpy") as file:
+        return max((file.get_slice(name).get_shape()[0] for name in file.offset_keys()), default=0)
 
 
 def read_table(path: Path) -> "pd.DataFrame":

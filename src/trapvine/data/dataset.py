@@ -1,9 +1,7 @@
 """The one data set format: a folder whose images are memory-mapped, never loaded whole."""
 
 import hashlib
-import json
 import math
-import struct
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +15,6 @@ from trapvine.core.seeds import digest
 
 SPLITS = ("train", "calibration", "test")
 EXCLUDED = "excluded"
-_HEADER_LENGTH = struct.Struct("<Q")
 
 
 @dataclass(frozen=True)
@@ -124,20 +121,12 @@ def write_images(
     """Stream the pixels into `folder`, and return their hash."""
     folder.mkdir(exist_ok=True)
     path = folder / "images.safetensors"
-    # The safetensors library writes only from memory, so its small header is made here.
-    size = count * math.prod(shape)
-    header = json.dumps(
-        {
-            "__metadata__": {artifacts.HEADER_KEY: json.dumps(artifacts.make_header())},
-            "images": {"dtype": "U8", "shape": [count, *shape], "data_offsets": [0, size]},
-        }
-    ).encode()
     pixels_hash = hashlib.sha256()
     with path.open("wb") as file:
-        file.write(_HEADER_LENGTH.pack(len(header)) + header)
+        file.write(artifacts.arrays_header({"images": (np.dtype(np.uint8), (count, *shape))}))
         for batch in batches:
             pixels = batch.tobytes()
             pixels_hash.update(pixels)
             file.write(pixels)
-    artifacts.read_header(path)  # fails unless the batches held exactly `size` bytes
+    artifacts.read_header(path)  # fails unless the batches held exactly `count` images
     return pixels_hash.hexdigest()

@@ -76,9 +76,17 @@ class Classifier(nn.Module):
     @property
     def batch_size(self) -> int:
         """For inference: 128 images of 32x32, since more only fall out of a CPU's cache."""
+        return self._images_within(2**17)
+
+    @property
+    def gradient_batch_size(self) -> int:
+        """For an attack: 8 images of 224x224, whose activations in a ResNet-50 take about 0.7 GB."""
+        return self._images_within(8 * 224 * 224)
+
+    def _images_within(self, pixels: int) -> int:
         resize = self.adapter and self.adapter.conventions.form.resize
         height, width = resize.size if resize else self.shape[1:]
-        return max(8, 2**17 // (height * width)) * (1 if self.device.type == "cpu" else 16)
+        return max(8, pixels // (height * width)) * (1 if self.device.type == "cpu" else 16)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.adapter(self.network, images) if self.adapter else self.network(images)

@@ -141,9 +141,10 @@ def _roc_curves(curves: pd.DataFrame) -> Figure:
 def _examples(data: Dataset, attacks: Sequence[Path]) -> Figure:
     figure, axes = panels(len(attacks), 3, 2.5, 0.7)
     for row, path in zip(axes, attacks, strict=True):
-        cell, shard = artifacts.read_header(path)["cell"], artifacts.read_arrays(path)
-        clean, attacked = data.floats(shard["row"][:_EXAMPLES]), shard["images"][:_EXAMPLES]
-        largest = np.maximum(shard["linf"][:_EXAMPLES], 1e-9)[:, None, None, None]
+        cell = artifacts.read_header(path)["cell"]
+        shard = artifacts.read_arrays(path, slice(_EXAMPLES))
+        clean, attacked = data.floats(shard["row"]), shard["images"]
+        largest = np.maximum(shard["linf"], 1e-9)[:, None, None, None]
         for panel, images in zip(
             row, (clean, attacked, 0.5 + (attacked - clean) / largest / 2), strict=True
         ):

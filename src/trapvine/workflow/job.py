@@ -65,7 +65,7 @@ class Job:
             checkpoint.deadline = slurm.deadline()
         with checkpoint.catching_signals():
             yield checkpoint
-        checkpoint.path.unlink(missing_ok=True)
+        checkpoint.remove()
 
     def train_once(self, out: Path, train: Callable[[Checkpoint], Any]) -> None:
         """Copy the model with this job's key to `out`, after training it if there is none."""

@@ -124,7 +124,7 @@ def for_attack(
     size: DatasetSize, recipe: ClassifierRecipe, entry: AttackEntry, images: int
 ) -> Estimate:
     passes = images * entry.passes
-    memory = TORCH_MB + 16 * size.megabytes(images)
+    memory = TORCH_MB + 16 * size.megabytes(min(images, CHUNK))
     share = _USUAL_SHARE_OF_A_SEARCH if entry.adaptive else 1
     return Estimate(memory, passes * _pass_cost(size, recipe), passes / CHUNK, True, share)
 
@@ -141,7 +141,7 @@ def for_sweep(
 
 
 def for_scoring(size: DatasetSize, recipe: ClassifierRecipe, held: int = 0) -> Estimate:
-    memory = TORCH_MB + 8 * size.megabytes(held)
+    memory = TORCH_MB + 8 * size.megabytes(min(held, 256))
     return Estimate(memory, 10 * size.images * _pass_cost(size, recipe), uses_gpu=True)
 
 

@@ -29,7 +29,8 @@ def unused_training() -> list[Path]:
         for file in [*models, *checkpoints]
         if _is_partial(file)
         or (
-            file.stem == _key(file)  # under any other name, it is a user's copy
+            # A checkpoint's parts are numbered. Under any other name, it is a user's copy.
+            (re.sub(r"\.\d+$", "", file.stem) if file in checkpoints else file.stem) == _key(file)
             and location(file) not in read
             and (file in checkpoints or file.stem not in in_use)
             and _replaced(file)
