@@ -40,8 +40,8 @@ tmm:
         optimizer: muon
         jitter: 0.3
         robust: {noise: adversarial, share: 1}
-      trap: {share: 0.03, opacity: [0.5, 0.99]}
-    rival: *adversarial # the same with no trap
+      rejects_ties: true
+    rival: *adversarial # the same model, for the detector `confidence`
   train: null # clean, and what the detectors need; or a list: [clean, tmm]
   attacks: [pgd, fgsm, margin, low-frequency] # the last two know the detector
   detectors: null # hardened, tmm-o, tmm-l and tmm-la; or a list: [hardened, lid]

@@ -32,6 +32,8 @@ tmm:
            weight_decay: 0.2, robust: {contrast_cap: 0.14}}
         svhn: {epochs: 25, warp: 0.15, smoothing: 0.1}
     hardened:
+      # The default recipe has no trap. This one has, so that no-trap can show what it adds.
+      trap: {share: 0.03, opacity: [0.5, 0.99]}
       per_dataset:
         <<: *adversarial
         # With the rival's radius and smoothing, it learnt to dodge the one attack step.

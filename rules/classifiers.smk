@@ -3,6 +3,9 @@ rule train_classifier:
         # An input with no name is waited for, and is no part of a kept model's hash.
         lambda w: at(paths.CLASSES_CHECKED) if lineage.cases(w.dataset) else [],
         data=kept_data,
+        teacher=lambda w: expand(
+            at(paths.TEACHER_OUTPUTS), **{**w, "model": recipe_of(w).teacher or []}
+        ),
     output:
         out=at(paths.CLASSIFIER),
     log:
@@ -23,6 +26,27 @@ rule train_classifier:
                 "code": code_behind(w, []),
             },
         ),
+    shell:
+        JOB
+
+
+rule teach:
+    """Store a teacher's outputs, so that no student has to run it."""
+    input:
+        data=kept_data,
+        model=at(paths.CLASSIFIER),
+    output:
+        out=at(paths.TEACHER_OUTPUTS),
+    log:
+        log_for(paths.TEACHER_OUTPUTS),
+    priority: 1
+    conda:
+        ENVIRONMENT
+    threads: study.compute.threads
+    resources:
+        **needs(lambda w: resources.for_one_pass(size_of(w.dataset), recipe_of(w))),
+    params:
+        **job("teach", lambda w: {"recipe": recipe_of(w), "code": code_behind(w, [])}),
     shell:
         JOB
 

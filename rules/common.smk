@@ -147,6 +147,12 @@ def shard_of(wildcards):
     return matrix.shards[wildcards.model][int(wildcards.shard)]
 
 
+def on_its_images(wildcards, settings):
+    """`settings`, with no more `images` than the model has in `tmm.model_images`."""
+    most = study.tmm.model_images.get(wildcards.model, settings.images)
+    return settings.model_copy(update={"images": min(settings.images, most)})
+
+
 def surrogates(wildcards):
     """The classifier that a cell's attack is made on, if that is not the one that it is sent to."""
     if not study.attack(cell_of(wildcards).attack).surrogate:

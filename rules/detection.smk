@@ -57,7 +57,7 @@ rule sweep:
                 size_of(w.dataset),
                 recipe_of(w),
                 matrix.suite(subject_of(w), w.detector),
-                study.tmm.checks,
+                on_its_images(w, study.tmm.checks),
             )
         ),
     params:
@@ -68,7 +68,7 @@ rule sweep:
                 "suite": matrix.suite(subject_of(w), w.detector),
                 "blind": study.attack("query"),
                 "eps": study.budgets(w.dataset)[0],
-                "settings": study.tmm.checks,
+                "settings": on_its_images(w, study.tmm.checks),
                 "code": [
                     study.attack("query").code,
                     *(entry.code for entry in matrix.suite(subject_of(w), w.detector).values()),
@@ -124,7 +124,7 @@ rule score_harmless:
             "score_harmless",
             lambda w: {
                 "subject": subject_of(w)._asdict(),
-                "settings": study.tmm.harmless,
+                "settings": on_its_images(w, study.tmm.harmless),
                 "code": code_behind(w, scored_by(w)),
             },
         ),

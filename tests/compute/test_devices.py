@@ -8,12 +8,12 @@ import torch
 
 from trapvine.attacks.runner import Runner
 from trapvine.compute import device
-from trapvine.compute.precision import full_precision
 from trapvine.compute.checkpoints import Checkpoint, OutOfTime
+from trapvine.compute.precision import full_precision
 from trapvine.config.cells import CHUNK, Cell
 from trapvine.config.registry import ATTACKS, DETECTORS
-from trapvine.core.errors import TrapvineError
 from trapvine.core import artifacts
+from trapvine.core.errors import TrapvineError
 from trapvine.data.dataset import Dataset
 from trapvine.detectors.detector import make_detector
 from trapvine.evaluation.scores import score_attack

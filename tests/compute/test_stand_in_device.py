@@ -31,6 +31,12 @@ from trapvine.vcae.autoencoder import train_autoencoder
 RECIPES = {
     "trap": {"trap": {}, "robust": {"noise": "sphere"}, "flip": True, "jitter": 0.1, "warp": 0.1},
     "trapdoor": {"architecture": "wrn-10-1", "trapdoor": {}},
+    "coarse": {
+        "architecture": "coarse-2",
+        "crop": 0.5,
+        "flip": True,
+        "robust": {"noise": "adversarial"},
+    },
     "hardened": {
         "architecture": "smooth",
         "optimizer": "muon",

@@ -34,7 +34,7 @@ def test_hardened_holds_against_apgd_which_beats_an_ordinary_model(digits, trap_
         found = stock(torchattacks.APGD(victim, eps=0.1, steps=20), images, labels)
         fooled.append((victim(found).argmax(1) != labels).float().mean())
     assert fooled[0] < 0.5 < 0.9 < fooled[1]
-    assert set(detector.thresholds) == {"trap", "tie"}
+    assert set(detector.thresholds) == {"tie"}
 
 
 @pytest.mark.parametrize("steps", [1, 3])
@@ -71,10 +71,16 @@ def test_muon_comes_close_to_the_polar_factor(shape):
     assert np.diag(middle) == pytest.approx(1, abs=0.35)
 
 
-def test_the_rival_is_hardened_without_its_trap_at_the_studys_eps():
+def test_the_rival_is_hardeneds_model_at_the_studys_eps():
     hardened, rival = (study(eps=["8/255"]).recipe(name, "svhn") for name in ("hardened", "rival"))
     assert (hardened.kind, rival.kind, rival.robust.radius) == ("hardened", "adversarial", 8 / 255)
-    assert hardened.model_copy(update={"trap": None}) == rival
+    assert hardened.model_copy(update={"rejects_ties": False}) == rival
+
+
+def test_the_training_radius_is_a_share_of_the_studys_eps():
+    models = {"hardened": {"robust": {"eps_share": "3/4"}}}
+    recipe = study(eps=[0.2, 0.1], models=models).recipe("hardened", "svhn")
+    assert recipe.robust.radius == pytest.approx(0.15)
 
 
 def test_hardened_leads_the_defaults_unless_the_study_leaves_it_out():

@@ -31,7 +31,7 @@ class Brightness(nn.Module):
         return (seen.mean((1, 2, 3)) - 0.5)[:, None] * self.scale
 
 
-def swept(hides_gradients=False, attack="selective", **options):
+def swept(hides_gradients=False, attack="selective", eps=EPS, **options):
     levels = np.arange(128, 168, dtype=np.uint8)
     images = np.tile(levels[:, None, None, None], (1, 1, 4, 4))
     data = Dataset(images, pd.DataFrame({"label": [1] * 40, "split": "test"}), [*"ab"], "")
@@ -39,7 +39,7 @@ def swept(hides_gradients=False, attack="selective", **options):
     entry = ATTACKS[attack]
     suite = {attack: entry.model_copy(update={"options": entry.options | options})}
     detector = make_detector("none", DETECTORS["none"], model)
-    return sweep(detector, data, SUBJECT, suite, ATTACKS["query"], EPS, Checks()), levels / 255
+    return sweep(detector, data, SUBJECT, suite, ATTACKS["query"], eps, Checks()), levels / 255
 
 
 def failures(table):
@@ -66,6 +66,12 @@ def test_margin_sees_through_an_undefended_models_rounding():
     curve = {row["eps"]: row["undetected_rate"] for row in curve_rows(table)}
     # Rounding completes the last half of a grey level.
     assert curve == {eps: (brightness - round(255 * eps) / 255 < 0.5).mean() for eps in curve}
+    assert not failures(table)
+
+
+def test_no_query_is_spent_where_every_image_is_lost():
+    table, _ = swept(eps=0.2)
+    assert set(table["effort"]) == {"usual", "doubled"}
     assert not failures(table)
 
 

@@ -11,7 +11,7 @@ def norms(model):
 
 
 @pytest.mark.parametrize("lowest_scale", [0.5, -1])
-@pytest.mark.parametrize("architecture", ["small", "smooth", "wrn-10-1"])
+@pytest.mark.parametrize("architecture", ["small", "smooth", "coarse-2", "wrn-10-1"])
 def test_folding_keeps_the_function(architecture, lowest_scale):
     torch.manual_seed(0)
     model = Classifier(architecture, 8, (3, 16, 16), [*"abc"], None).eval().requires_grad_(False)

@@ -23,6 +23,12 @@ def one_seed(made_up):
     return made_up()
 
 
+def test_the_plain_model_stands_beside_the_hardened_one(one_seed):
+    parts = {part.name: part for part in detection_section(*one_seed).parts}
+    lost = {row["Model"]: row["At 4/255"].split()[0] for row in parts["robustness_cost"].rows}
+    assert lost == {"clean": "23.0%", "hardened": "10.4%"}
+
+
 def test_it_says_which_guard_to_deploy_and_what_speaks_against_each(one_seed):
     text = summary(*one_seed)
     assert "mine: deploy the guard hardened, in results/guards/mine/hardened." in text

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 import torchattacks
@@ -7,7 +8,7 @@ from trapvine.compute.checkpoints import Checkpoint, OutOfTime
 from trapvine.config.classifier import ClassifierRecipe
 from trapvine.config.training import Training
 from trapvine.training import classifier, loop
-from trapvine.training.collapse import CollapseWatch
+from trapvine.training.collapse import CollapseWatch, hold_out
 
 RADIUS = 0.3
 
@@ -36,6 +37,32 @@ def test_training_recovers_from_catastrophic_overfitting(digits, monkeypatch, ca
     assert "robust.steps at 3" in caplog.text
     monkeypatch.setattr(CollapseWatch, "starts_over", lambda _: False)
     assert watched > robust_accuracy(digits) + 0.2
+
+
+def test_the_watched_images_are_not_trained_on(monkeypatch):
+    numbers = np.arange(400)
+    images = np.zeros((400, 1, 8, 8), np.uint8)
+    images[:, 0, 0, 0], images[:, 0, 0, 1] = divmod(numbers, 100)
+    trained, watched = set(), set()
+
+    def names(batch):
+        return (255 * batch[:, 0, 0, :2] @ torch.tensor([100.0, 1])).round().int().tolist()
+
+    monkeypatch.setattr(
+        classifier, "augment", lambda batch, _: trained.update(names(batch)) or batch
+    )
+    monkeypatch.setattr(CollapseWatch, "starts_over", lambda own: watched.update(names(own.images)))
+    recipe = ClassifierRecipe(width=2, epochs=1, robust={"noise": "adversarial"})
+    classifier.train_classifier(images, numbers % 2, "ab", recipe, 0)
+    assert len(watched) == 20
+    assert trained == set(numbers) - watched
+
+
+def test_no_class_loses_its_last_image_and_a_small_set_loses_none():
+    labels = np.minimum(np.arange(1000), 900)
+    kept, watched = hold_out(np.arange(1000), labels)
+    assert (len(set(labels[kept])), len(watched)) == (901, 50)
+    assert len(hold_out(np.arange(100), labels)[0]) == 100
 
 
 @pytest.mark.parametrize("steps_to_collapse", [3, 6])

@@ -21,6 +21,7 @@ from trapvine import Guard, TrapvineError
 from trapvine.cli.main import main
 from trapvine.config.study import merged
 from trapvine.config.vcae import AutoencoderRecipe
+from trapvine.core import artifacts
 from trapvine.vcae.autoencoder import train_autoencoder
 
 CLASSES = ["=1+1 <b>é $x_&%", "plain one", "zwei"]
@@ -68,7 +69,10 @@ def study(digits, tmp_path_factory):
         },
         "tmm": {
             "train": ["mine"],
-            "models": {"mine": {"architecture": "my_network:build", "epochs": 20}},
+            "models": {
+                "mine": {"architecture": "my_network:build", "epochs": 20, "teacher": "clean"},
+                "clean": {"width": 8, "epochs": 4},
+            },
             "eps": [0.05, 0.3],
             "images": 32,
             "options": {"margin": {"steps": 30}},
@@ -85,6 +89,14 @@ def test_own_code_gets_the_whole_evaluation(study):
     lost = rates.set_index(["attack", "eps"])["undetected_rate"]
     assert lost["worst_case", 0.3] >= lost["margin", 0.3] > lost["noise", 0.3]
     assert lost["worst_case", 0.3] > lost["worst_case", 0.05]
+
+
+def test_a_teacher_is_trained_and_read_but_not_attacked(study):
+    about = artifacts.read_header(
+        study / "results/classifiers/my-photos/mine/seed0/model.safetensors"
+    )
+    assert any("clean/seed0/outputs" in path for path in about["provenance"]["inputs"])
+    assert not (study / "results/attacks/my-photos/clean").exists()
 
 
 def test_the_audit_names_the_poisoned_files(study):

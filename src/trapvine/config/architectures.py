@@ -29,6 +29,10 @@ def _compact_cost(width: int) -> float:
     return 54 * width + 14 * width**2
 
 
+def _coarse_cost(width: int, factor: str) -> float:
+    return _compact_cost(width) / int(factor) ** 2
+
+
 def _wide_resnet_cost(_: int, depth: str, widening: str) -> float:
     return 9 * (int(depth) - 4) * (16 * int(widening)) ** 2
 
@@ -36,6 +40,7 @@ def _wide_resnet_cost(_: int, depth: str, widening: str) -> float:
 FAMILIES = (
     Family("small", "small", "small", _compact_cost, built_in=True),
     Family("smooth", "smooth", "smooth", _compact_cost, built_in=True),
+    Family("coarse", "coarse-2", r"coarse-([1-9])", _coarse_cost, built_in=True),
     Family("wrn", "wrn-28-8", r"wrn-(\d+)-([1-9]\d*)", _wide_resnet_cost, built_in=True),
     Family("torchvision", "torchvision/NAME", r"torchvision/([\w.-]+)", has_pretrained=True),
     Family("timm", "timm/NAME", r"timm/([\w.-]+)", has_pretrained=True, package="timm"),

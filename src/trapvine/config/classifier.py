@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from trapvine.config.base import Count, Index, Number, Positive, Settings, Share
+from trapvine.config.base import Count, Index, Name, Number, Positive, Settings, Share
 from trapvine.config.training import Training
 
 Opacity = Annotated[Share, Field(gt=0)]
@@ -54,7 +54,9 @@ class Robust(Settings):
     noise: Literal["uniform", "sphere", "adversarial"] = "uniform"
     """Within `radius` on each pixel; of that root mean square; or uniform, and then attacked."""
     radius: Positive = 0.01
-    """The size of the noise. If that is adversarial, the default is the study's first `eps`."""
+    """The size of the noise. Adversarial noise defaults to `eps_share` of the first `eps`."""
+    eps_share: Positive = 1
+    """Below 1, a study trains a more accurate model that is less robust."""
     contrast_cap: Positive | None = None
     """The radius is at most this share of the standard deviation in an image's middle."""
     steps: Count = 1
@@ -77,11 +79,17 @@ class ClassifierRecipe(Training):
     compile: bool | Literal["auto"] = "auto"
     """`auto` compiles a built-in network on a GPU, for a run of 2 million images or more."""
     architecture: str = "small"
-    """`small`, `smooth`, `wrn-DEPTH-WIDTH`, `module:function` or a [library's](models.md)."""
+    """`small`, `smooth`, `coarse-2`, `wrn-28-8`, `module:function` or a [library's](models.md)."""
     width: Count = 32
-    """Channels in the first block of `small` or `smooth` (16 on `digits`)."""
+    """Channels in the first block of `small`, `smooth` or `coarse-2` (16 on `digits`)."""
     weights: str | None = None
     """A [file or folder](models.md) to start from, or `pretrained`."""
+    frozen: bool = False
+    """Keep `weights` as they are but for the output layer, which logistic regression fits."""
+    teacher: Name | None = None
+    """Another recipe, whose model's logits and features this one learns from."""
+    crop: Annotated[Share, Field(gt=0)] = 1
+    """Training images are cropped at random, to at least this share of their area."""
     shift: Index = 2
     """Training images move by up to this many pixels."""
     jitter: Annotated[Share, Field(lt=1)] = 0
@@ -98,6 +106,8 @@ class ClassifierRecipe(Training):
     """The Trapdoor baseline's patterns, in place of a trap ring; `{}` takes its defaults."""
     robust: Robust | None = None
     """TMM's optional robust term; `{}` takes its defaults."""
+    rejects_ties: bool = False
+    """With adversarial `robust` noise, this makes it a model for the detector `hardened`."""
 
     @property
     def adversarial(self) -> bool:
@@ -106,7 +116,7 @@ class ClassifierRecipe(Training):
     @property
     def kind(self) -> Kind:
         if self.adversarial and not self.trapdoor:
-            return "hardened" if self.trap else "adversarial"
+            return "hardened" if self.trap or self.rejects_ties else "adversarial"
         return "trap" if self.trap else "trapdoor" if self.trapdoor else "plain"
 
     @model_validator(mode="before")
@@ -130,6 +140,10 @@ class ClassifierRecipe(Training):
             raise ValueError(f"{self.kind}.share and robust.share leave no clean images; lower one")
         if self.epochs == 0 and (marked or not self.weights):
             raise ValueError("with 0 epochs, give weights and no trap")
+        if self.frozen and (marked or self.robust or self.epochs == 0 or not self.weights):
+            raise ValueError("with frozen, give weights, and no trap, robust or 0 epochs")
+        if self.teacher and (marked or self.frozen or self.epochs == 0):
+            raise ValueError("a teacher goes with no trap, frozen or 0 epochs; set it to null")
         if not self.weights and self.architecture.split("/")[0] in ("onnx", "huggingface"):
             raise ValueError(f"{self.architecture} needs weights: a path, or pretrained")
         if self.weights == "pretrained" and "/" not in self.architecture:

@@ -32,6 +32,8 @@ class DataSource(Settings):
     """A folder or file; its layout is recognised. Empty downloads a built-in data set."""
     size: Annotated[tuple[Side, Side], BeforeValidator(_square)] | None = None
     """A side, or `[height, width]`. Empty keeps a uniform size up to 128, and otherwise is 64."""
+    fit: Literal["stretch", "crop"] = "stretch"
+    """How an image of other proportions gets a square `size`. `crop` keeps its centre."""
     channels: Literal[1, 3] | None = None
     """Greyscale or RGB. Empty means 1 if every image is greyscale."""
     calibration: Share | None = None
@@ -54,4 +56,6 @@ class DataSource(Settings):
             raise PydanticCustomError(
                 "shares", "`calibration` and `test` should add up to less than 1"
             )
+        if self.fit == "crop" and not (self.size and self.size[0] == self.size[1]):
+            raise ValueError("`fit: crop` needs a square `size`")
         return self

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from trapvine.config.audit import Audit
-from trapvine.config.base import Count, Index, Name, Positive, Settings
+from trapvine.config.base import Count, Index, Name, Positive, Settings, number_or_text
 from trapvine.config.catalogue import BUILT_IN
 from trapvine.config.classifier import ClassifierRecipe, Kind
 from trapvine.config.data import DataSource
@@ -70,7 +70,10 @@ class Study(Settings):
             isinstance(robust := settings.get("robust"), dict)
             and robust.get("noise") == "adversarial"
         ):
-            settings["robust"] = {"radius": self.budgets(dataset)[0]} | robust
+            # A share that is no number is left for the recipe to refuse.
+            share = number_or_text(robust.get("eps_share", 1))
+            radius = self.budgets(dataset)[0] * (share if isinstance(share, int | float) else 1)
+            settings["robust"] = {"radius": radius} | robust
         return ClassifierRecipe(**(known.recipe if known else {}) | settings)
 
     def kind(self, model: str, dataset: str) -> Kind:
@@ -106,6 +109,11 @@ class Study(Settings):
             if not set(suitable) & set(chosen):
                 chosen += suitable[:1]
         return chosen
+
+    def built(self, dataset: str) -> list[str]:
+        """`trained`, and the recipes that only teach those."""
+        teachers = (self.recipe(name, dataset).teacher for name in self.trained)
+        return list(dict.fromkeys([*self.trained, *filter(None, teachers)]))
 
     def surrogate(self, model: str, dataset: str) -> str | None:
         """The recipe that a transfer attack on `model` is made on.

@@ -53,7 +53,7 @@ class Tmm(Settings):
     images: Count = 256
     """Test images to attack in each cell."""
     model_images: dict[Name, Count] = {}
-    """The same for single recipes, in place of `images`: `{hardened: 1000}`."""
+    """The same for single recipes: `{hardened: 1000}`. It also bounds `harmless` and `checks`."""
     precision: Literal["auto", "float32"] = "auto"
     """Of an attack's search. `auto` is as in training; verdicts are always float32."""
     shard_images: Annotated[Count, Field(multiple_of=CHUNK)] = 2048

@@ -171,13 +171,24 @@ def _check_tmm(study: Study) -> None:
         if not set(modes := study.attack(name).modes) & set(tmm.modes):
             raise _fault("tmm.modes", f"{name} runs only as {modes[0]}. Add that, or drop {name}")
     for name in study.trained:
-        key, per_dataset = f"tmm.models.{name}", tmm.models[name].per_dataset
-        _require_datasets(study, f"{key}.per_dataset", per_dataset)
-        for dataset in [*per_dataset, *tmm.datasets]:
-            with _explaining(ClassifierRecipe, [key, "per_dataset", dataset]):
-                _check_architecture(f"{key}.architecture", study.recipe(name, dataset).architecture)
+        _check_recipe(study, name)
     for dataset in tmm.datasets:
         _check_pairings(study, dataset)
+
+
+def _check_recipe(study: Study, name: str, teaches: bool = False) -> None:
+    models = study.tmm.models
+    key, per_dataset = f"tmm.models.{name}", models[name].per_dataset
+    _require_datasets(study, f"{key}.per_dataset", per_dataset)
+    for dataset in [*per_dataset, *study.tmm.datasets]:
+        with _explaining(ClassifierRecipe, [key, "per_dataset", dataset]):
+            recipe = study.recipe(name, dataset)
+        _check_architecture(f"{key}.architecture", recipe.architecture)
+        if recipe.teacher and teaches:
+            raise _fault(f"{key}.teacher", f"{name} is a teacher, and so cannot have one")
+        if recipe.teacher:
+            _require_known(f"{key}.teacher", [recipe.teacher], models, "listed under tmm.models")
+            _check_recipe(study, recipe.teacher, teaches=True)
 
 
 def _check_pairings(study: Study, dataset: str) -> None:

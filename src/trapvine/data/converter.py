@@ -67,6 +67,8 @@ class Converter:
         if model and (self._resized or size[0] > model.size[0] or size[1] > model.size[1]):
             resizing = {"short_side": model.short_side, "resample": model.resample}
             return (channels, *model.size), decoding | resizing
+        if self.source.size and self.source.fit == "crop":
+            decoding["short_side"] = self.source.size[0]
         size = (DEFAULT_SIDE, DEFAULT_SIDE) if self._resized else size
         return (channels, *(self.source.size or size)), decoding
 

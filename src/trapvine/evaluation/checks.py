@@ -1,5 +1,6 @@
 """From sweeps: the worst case against eps, and whether the attacks behave as sound ones do."""
 
+import math
 from collections.abc import Iterator
 
 import pandas as pd
@@ -27,15 +28,13 @@ def check_rows(sweep: pd.DataFrame) -> Iterator[Row]:
         # Rounded, since no attack gets past a random detector every time.
         rates = rows["lost"].round().groupby([rows["effort"], rows["eps"]]).mean()
         curve = rates[USUAL]
-        fall, added, excess = (
-            (curve.cummax() - curve).max(),
-            *((rates[effort] - curve).dropna().item() for effort in (DOUBLED, BLIND)),
-        )
+        fall, added = (curve.cummax() - curve).max(), (rates[DOUBLED] - curve).dropna().item()
+        excess = (rates[BLIND] - curve).dropna().item() if BLIND in rates else math.nan
         outcomes = {
             "grows_with_eps": (fall == 0, fall),
             "complete_at_eps_1": (curve[1.0] == 1, curve[1.0]),
             "enough_steps": (round(added, 9) < _MOST_FROM_DOUBLING, added),
-            "gradients_help": (excess <= 0, excess),
+            "gradients_help": (not excess > 0, excess),
         }
         shared = dict(zip(DEFENCE, key, strict=True)) | {"n_eligible": rows["row"].nunique()}
         for check, (passed, value) in outcomes.items():

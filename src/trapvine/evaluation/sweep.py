@@ -46,7 +46,9 @@ def sweep(
     }
     doubled = {name: _doubled(entry) for name, entry in suite.items()}
     found[DOUBLED, eps] = bench.losses(doubled, eps, found[USUAL, eps])
-    found[BLIND, eps] = bench.losses({"query": blind}, eps)
+    # Where every image is lost already, thousands of queries could show nothing.
+    if (found[USUAL, eps]["offline"] < 1).any():
+        found[BLIND, eps] = bench.losses({"query": blind}, eps)
     return pd.concat(
         lost.reset_index()
         .melt("row", var_name="threat_model", value_name="lost")

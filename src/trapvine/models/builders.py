@@ -10,7 +10,7 @@ from trapvine.config.architectures import parse_architecture
 from trapvine.core.errors import TrapvineError
 from trapvine.core.plugins import resolve
 from trapvine.models import libraries
-from trapvine.models.networks import small_network, smooth_network, wide_resnet
+from trapvine.models.networks import coarse_network, small_network, smooth_network, wide_resnet
 
 
 class Request(NamedTuple):
@@ -65,6 +65,9 @@ def _onnx(wanted: Request) -> nn.Module:
 _BUILDERS: dict[str, Callable[..., nn.Module]] = {
     "small": lambda wanted: small_network(wanted.channels, wanted.outputs, wanted.width),
     "smooth": lambda wanted: smooth_network(wanted.channels, wanted.outputs, wanted.width),
+    "coarse": lambda wanted, factor: coarse_network(
+        wanted.channels, wanted.outputs, wanted.width, int(factor)
+    ),
     "wrn": lambda wanted, depth, widening: wide_resnet(
         wanted.channels, wanted.outputs, int(depth), int(widening)
     ),

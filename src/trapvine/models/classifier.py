@@ -1,5 +1,6 @@
 """A network together with what it classifies, and its trap ring if it has one."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -80,13 +81,19 @@ class Classifier(nn.Module):
 
     @property
     def gradient_batch_size(self) -> int:
-        """For an attack: 8 images of 224x224, whose activations in a ResNet-50 take about 0.7 GB."""
+        """For an attack: 8 images of 224x224, whose activations in a ResNet-50 take under 1 GB."""
         return self._images_within(8 * 224 * 224)
 
     def _images_within(self, pixels: int) -> int:
+        return max(8, pixels // math.prod(self.inner_size)) * (
+            1 if self.device.type == "cpu" else 16
+        )
+
+    @property
+    def inner_size(self) -> tuple[int, int]:
+        """The height and width of the images that the network itself is given."""
         resize = self.adapter and self.adapter.conventions.form.resize
-        height, width = resize.size if resize else self.shape[1:]
-        return max(8, pixels // (height * width)) * (1 if self.device.type == "cpu" else 16)
+        return resize.size if resize else self.shape[1:]
 
     def forward(self, images: Tensor) -> Tensor:
         return self.adapter(self.network, images) if self.adapter else self.network(images)

@@ -1,6 +1,6 @@
 """Networks of torchvision, timm and Hugging Face, and what each library knows about them.
 
-The libraries are imported late: they are slow to import, and two are optional.
+The libraries are imported late: they are slow to import, and timm is optional.
 """
 
 import json
@@ -46,6 +46,19 @@ def _explaining(name: str) -> Iterator[None]:
         yield
     except Exception as error:  # the libraries and their download clients raise any class
         raise TrapvineError(f"Could not load {name}: {error}") from error
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    """It would print a table of the missing weights, which the loader deals with itself."""
+    from transformers import logging
+
+    before = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(before)
 
 
 def build_torchvision(name: str, outputs: int, details: Mapping[str, Any]) -> nn.Module:
@@ -148,7 +161,7 @@ def published_hugging_face(name: str) -> Published:
     """From the hub or a folder."""
     from transformers import AutoModelForImageClassification, PreTrainedConfig
 
-    with _explaining(name):
+    with _explaining(name), _quiet_transformers():
         config = _configuration(PreTrainedConfig.get_config_dict(name)[0])
         network, report = AutoModelForImageClassification.from_pretrained(
             name,

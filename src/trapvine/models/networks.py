@@ -135,6 +135,13 @@ def smooth_network(channels: int, outputs: int, width: int) -> nn.Module:
     )
 
 
+def coarse_network(channels: int, outputs: int, width: int, factor: int) -> nn.Module:
+    """`smooth` for photos: it sees the means of blocks of pixels, and a subject may be anywhere."""
+    *body, _, _ = smooth_network(channels, outputs, width).children()
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4 * width, outputs)
+    return nn.Sequential(nn.AvgPool2d(factor), *body, *head)
+
+
 class _WideBlock(nn.Module):
     def __init__(self, before: int, after: int, stride: int) -> None:
         super().__init__()

@@ -95,7 +95,14 @@ def open_recipe(recipe: ClassifierRecipe) -> Source:
     """The model that a recipe's `weights` name."""
     assert recipe.weights
     if recipe.weights == "pretrained":
-        return _open_published(recipe.architecture)
+        try:
+            return _open_published(recipe.architecture)
+        except TrapvineError as error:
+            raise TrapvineError(
+                f"{str(error).rstrip('. ')}. The built-in network `small` needs no download: "
+                "remove `architecture`, `weights` and `frozen` from the recipe, or write a study "
+                "with `trapvine init --from-scratch`."
+            ) from error
     return _open_path(Path(recipe.weights).expanduser(), recipe.architecture, recipe.width)
 
 

@@ -32,7 +32,8 @@ def checks_table(checks: pd.DataFrame) -> Table:
     caption = (
         "A weak attack makes any detector look good. Sound adaptive attacks succeed more as eps "
         "grows, and always at eps 1. Twice the steps add under 2 points, and an attack without "
-        "gradients does not beat them. The checks run on the first seed."
+        "gradients does not beat them. That attack is left out where "
+        "they beat every image. The checks run on the first seed."
     )
     defences = checks.groupby(["dataset", "model", "detector"], sort=False)
     rows = [_row(own) for _, own in defences]

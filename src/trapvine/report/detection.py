@@ -35,13 +35,14 @@ def detection_section(
 ) -> Section:
     rates = _with_classifiers(tables["detection"], tables["classifiers"], study)
     tables = {**tables, "detection": rates}
-    answers, pictures = [], []
+    answers = []
+    pictures: list[Table | Picture] = []
     for dataset in rates["dataset"].unique():
         own = {name: rows[rows["dataset"] == dataset] for name, rows in tables.items()}
         answers.append(guard_answer(dataset, own, study))
         pictures += dataset_pictures(dataset, study.datasets[dataset], own, attacks)
-    worst_case, *others = _tables(tables)
-    parts: list[Table | Picture] = [worst_case, *pictures, *others]
+    # The open tables come first.
+    parts = sorted([*pictures, *_tables(tables)], key=lambda part: part.folded)
     return Section(
         "Which guard should I deploy?",
         answers,
@@ -72,6 +73,9 @@ def _with_classifiers(rates: pd.DataFrame, models: pd.DataFrame, study: Study) -
 def _tables(tables: Mapping[str, pd.DataFrame]) -> list[Table]:
     rates = tables["detection"]
     worst = rates[rates["attack"] == WORST_CASE]
+    worst = worst.drop(columns=worst.filter(regex=_ONLY_FOR_SINGLE_ATTACKS).columns)
+    robust = worst["kind"].isin(["hardened", "adversarial"])
+    compared = worst[robust.any() & (robust | (worst["detector"] == UNDEFENDED))]
     harmless, costs = (
         rows[rows["detector"] != UNDEFENDED] for rows in (tables["harmless"], tables["detectors"])
     )
@@ -80,8 +84,17 @@ def _tables(tables: Mapping[str, pd.DataFrame]) -> list[Table]:
             "worst_case",
             "The worst case of each detector",
             "The worst class is the one whose clean images are flagged most often.",
-            worst.drop(columns=worst.filter(regex=_ONLY_FOR_SINGLE_ATTACKS).columns),
+            worst,
             by_row(_worst_case_row),
+            folded=False,
+        ),
+        seed_table(
+            "robustness_cost",
+            "What robustness costs",
+            "Each model's accuracy on clean images, beside the share that goes wrong undetected in "
+            "the offline worst case at each eps.",
+            compared[compared["threat_model"] == "offline"],
+            _budget_rows,
             folded=False,
         ),
         seed_table(
@@ -153,6 +166,16 @@ def _worst_case_row(row: Row) -> dict[str, Any]:
         "In the worst class": rate_cell(row, "worst_class_fpr"),
         "Worst class": f"{name}\n{whole(row['n_worst_class'])} images",
     }
+
+
+def _budget_rows(worst: pd.DataFrame) -> list[dict[str, Any]]:
+    shown = []
+    for _, own in worst.groupby(["dataset", "model", "detector"], sort=False):
+        rows = own.sort_values("eps").to_dict("records")
+        lost = {f"At {eps_text(row['eps'])}": rate_cell(row, "undetected_rate") for row in rows}
+        clean = {"Accuracy": rate_cell(rows[0], "accuracy"), "Attacked images": whole(rows[0]["n"])}
+        shown.append(subject_columns(rows[0]) | clean | lost)
+    return shown
 
 
 def _attack_row(row: Row) -> dict[str, Any]:

@@ -27,9 +27,9 @@ _MODELS = {
 }
 _DETECTORS = {
     "none": "The model alone, with no detector.",
-    "hardened": "An adversarially trained model with a trap. It flags an image whose two best "
+    "hardened": "An adversarially trained model. It flags an image whose two best "
     "classes nearly tie.",
-    "near-tie": "hardened without its trap.",
+    "near-tie": "hardened's detector, on another adversarially trained model.",
     "confidence": "An adversarially trained model that flags an image whose best class has a low "
     "probability.",
     "tmm-o": "TMM's offline detector. It flags an image in or near the trap, of high entropy, or "
@@ -77,7 +77,7 @@ def guard_families(rates: pd.DataFrame) -> str:
 
 
 def detection_terms(rates: pd.DataFrame) -> dict[str, str]:
-    terms = _RATES | (_MODELS if rates["kind"].isin(["trap", "hardened"]).any() else {})
+    terms = _RATES | (_MODELS if (rates["kind"] == "trap").any() else {})
     for name, fitted_on in rates[["detector", "fitted_on"]].drop_duplicates().values:
         method = name.removesuffix(f"-{fitted_on}")
         fitting = f" It is fitted on {fitted_on} examples." if pd.notna(fitted_on) else ""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
@@ -11,17 +12,29 @@ from trapvine.core.progress import log
 from trapvine.models.classifier import Classifier
 from trapvine.training.robust import perturbed, radius_of
 
-WATCHED_IMAGES = 64
+_MOST_WATCHED, _LEAST_WATCHED = 64, 16
+_MOST_HELD_OUT = 0.05
 _PGD_STEPS = 10
 # The fall in accuracy, from the training attack to PGD, that counts as a collapse.
 _COLLAPSE = 0.3
 _MORE_STEPS, _MOST_RESTARTS = 3, 2
 
 
+def hold_out(rows: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows to train on, and those to watch. A set that can spare too few is watched itself."""
+    shuffled = np.random.default_rng(0).permutation(rows)
+    # One image of each class always stays.
+    spare = np.delete(shuffled, np.unique(labels[shuffled], return_index=True)[1])
+    watched = spare[: min(_MOST_WATCHED, int(_MOST_HELD_OUT * len(rows)))]
+    if len(watched) < _LEAST_WATCHED:
+        return rows, shuffled[:_MOST_WATCHED]
+    return rows[~np.isin(rows, watched)], watched
+
+
 @dataclass
 class CollapseWatch:
     model: Classifier
-    # Training images, as floats on the model's device.
+    # As floats on the model's device.
     images: Tensor
     labels: Tensor
     first_attack: Robust
@@ -53,7 +66,8 @@ class CollapseWatch:
         """Under the training attack, and under PGD within the same radius."""
         was_training = self.model.training
         self.model.eval()
-        parts = zip(*(each.split(32) for each in (self.images, self.labels)), strict=True)
+        size = min(32, self.model.gradient_batch_size)
+        parts = zip(*(each.split(size) for each in (self.images, self.labels)), strict=True)
         correct = torch.cat([self._still_correct(*part) for part in parts])
         self.model.train(was_training)
         own, under_pgd = correct.float().mean(0).tolist()

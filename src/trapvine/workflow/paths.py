@@ -31,6 +31,7 @@ CLASSES_CHECKED = "audited/{dataset}/classes_checked.json"
 
 _CLASSIFIER = "{dataset}/{model}/seed{seed}"
 CLASSIFIER = f"classifiers/{_CLASSIFIER}/model.safetensors"
+TEACHER_OUTPUTS = f"classifiers/{_CLASSIFIER}/outputs.safetensors"
 DETECTOR = f"classifiers/{_CLASSIFIER}/detectors/{{detector}}.safetensors"
 ATTACK = f"attacks/{_CLASSIFIER}/{{cell}}/shard{{shard}}.safetensors"
 CLEAN_SCORES = f"scores/{_CLASSIFIER}/clean.parquet"

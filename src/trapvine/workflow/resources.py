@@ -19,6 +19,8 @@ _GPU_SPEED, _CPU_SPEED, _STEP_SECONDS = 3e12, 1e10, 0.01
 _START_UP_MINUTES = 10
 # An adaptive attack drops each image that it has beaten or given up on.
 _USUAL_SHARE_OF_A_SEARCH = 0.1
+# An image's features, or a teacher's map of it.
+_OUTPUTS_MB = 0.013
 TORCH_MB, NUMPY_MB = 3000, 500
 
 
@@ -112,12 +114,20 @@ def for_grid(settings: Vcae) -> Estimate:
 
 
 def for_training(size: DatasetSize, recipe: ClassifierRecipe) -> Estimate:
+    if recipe.frozen:
+        return for_one_pass(size, recipe)
     seen = size.images * epochs_for(recipe, size.images)
-    memory = TORCH_MB + size.megabytes()
+    memory = TORCH_MB + size.megabytes() + bool(recipe.teacher) * size.images * _OUTPUTS_MB
     passes = 3 + (2 * recipe.robust.steps if recipe.robust and recipe.adversarial else 0)
     return Estimate(
         memory, passes * _pass_cost(size, recipe) * seen, seen / recipe.batch_size, seen > 0
     )
+
+
+def for_one_pass(size: DatasetSize, recipe: ClassifierRecipe) -> Estimate:
+    """It holds a few copies of what the network gives for each image."""
+    memory = TORCH_MB + 4 * size.images * _OUTPUTS_MB
+    return Estimate(memory, size.images * _pass_cost(size, recipe), uses_gpu=True)
 
 
 def for_attack(

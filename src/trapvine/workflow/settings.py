@@ -1,6 +1,5 @@
 """The configuration of one run, the same in each of its cluster jobs."""
 
-import itertools
 import json
 import os
 from collections.abc import Mapping
@@ -45,7 +44,9 @@ def sources(study: Study) -> dict[str, str]:
         case = study.audit.cases[name]
         role = "classifier" if case.classifier else "autoencoder"
         named[f"audit.cases.{name}.{role}"] = case.model_path
-    for model, dataset in itertools.product(study.trained, study.tmm.datasets):
+    for model, dataset in (
+        (name, each) for each in study.tmm.datasets for name in study.built(each)
+    ):
         key = f"tmm.models.{model}.weights"
         weights = study.recipe(model, dataset).weights
         if named.setdefault(key, weights) != weights:
