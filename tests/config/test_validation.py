@@ -177,7 +177,8 @@ def test_an_attack_without_eps_runs_once_and_an_adaptive_one_for_each_detector()
 
 @pytest.mark.parametrize("preset", sorted(HOME.glob("presets/*.yaml")), ids=lambda path: path.stem)
 def test_each_preset_is_valid_and_has_its_own_folder(preset):
-    assert load(preset.read_text()).name == preset.stem
+    # tmm.yaml is laid over a user's study, and so keeps that study's folder.
+    assert load(preset.read_text()).name == (None if preset.stem == "tmm" else preset.stem)
 
 
 def test_the_reference_page_is_current():

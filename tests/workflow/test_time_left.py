@@ -4,7 +4,7 @@ import pytest
 
 from trapvine.core import progress
 from trapvine.workflow import job_log
-from trapvine.workflow.time_left import Timing, seconds_left
+from trapvine.workflow.time_left import Timing, is_measured, seconds_left
 
 
 def left(*timings, slots=1):
@@ -16,6 +16,12 @@ def test_estimates_are_scaled_by_the_same_rule_or_else_by_all():
     assert left(*finished, Timing("a", 5)) == 15
     assert left(*finished, Timing("c", 5)) == 10
     assert left(*finished, *[Timing("b", 5)] * 4, slots=2) == 10
+
+
+def test_no_time_is_given_before_a_job_has_shown_the_machines_speed():
+    prepared = {0: Timing("prepare", 900, 1, 0), 1: Timing("clean", 1, 2, 0)}
+    assert not is_measured(prepared | {2: Timing("train", 50_000, 3)})
+    assert is_measured(prepared | {2: Timing("train", 50_000, 5, 600)})
 
 
 def test_one_long_job_is_not_shared_among_cores():

@@ -20,7 +20,7 @@ from snakemake_interface_logger_plugins.registry import LoggerPluginRegistry
 from tqdm import tqdm
 
 from trapvine.workflow import job_log
-from trapvine.workflow.time_left import Timing, seconds_left
+from trapvine.workflow.time_left import Timing, is_measured, seconds_left
 
 _SHOWN_WARNINGS = 10
 _LINES_WITHOUT_TERMINAL = 10
@@ -145,8 +145,9 @@ class LogHandler(LogHandlerBase):
             f"{self._done}/{self._total} jobs, {tqdm.format_interval(time.time() - self._began)}"
         )
         # Until then, the estimates rest on a stand-in for the data and on no measurement.
-        if self._done and _planned:
-            left = seconds_left({job: self._timing(job) for job in list(_planned)}, self._slots)
+        timings = {job: self._timing(job) for job in list(_planned)} if self._done else {}
+        if is_measured(timings):
+            left = seconds_left(timings, self._slots)
             status += f", about {tqdm.format_interval(left)} left"
         rules = ", ".join(dict.fromkeys(job.rule for job in self._running()))
         return f"{status}: {rules}" if rules else status

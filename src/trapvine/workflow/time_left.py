@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-# These read the user's files, whose size is not known beforehand.
-_UNLIKE_OTHERS = "prepare", "audit_dataset"
+# The first two read the user's files, whose size is not known beforehand. The others only start up.
+_UNLIKE_OTHERS = "prepare", "audit_dataset", "clean", "check_classes"
 
 
 class Timing(NamedTuple):
@@ -15,6 +15,11 @@ class Timing(NamedTuple):
     elapsed: float = 0
     left: float | None = None
     """Seconds, if known: 0 for a finished job, or what a running one last reported."""
+
+
+def is_measured(timings: Mapping[int, Timing]) -> bool:
+    """Whether a job has shown the machine's speed. The estimates alone are far too long."""
+    return any(job.left is not None and job.rule not in _UNLIKE_OTHERS for job in timings.values())
 
 
 def seconds_left(timings: Mapping[int, Timing], slots: int) -> float:
