@@ -67,7 +67,8 @@ def fit_output_layer(
     """Logistic regression on what the output layer is given: a linear probe."""
     from sklearn.linear_model import LogisticRegression  # slow to import
 
-    layer, given = _output_layer(model), {}
+    layer = _output_layer(model)
+    given: dict[str, Tensor] = {}
 
     def read(batch: Tensor) -> dict[str, Tensor]:
         with layer.register_forward_pre_hook(lambda _, inputs: given.update(features=inputs[0])):

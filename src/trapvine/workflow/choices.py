@@ -15,7 +15,7 @@ from trapvine.data.images import Shape, decode
 from trapvine.data.splits import assign_splits
 
 BACKBONE = "facebook/dinov2-small"
-# It needs 6 x 6 of its patches to be of use, and 9 x 9 cost a third of the published size.
+# It needs 6 x 6 of its patches to be of use, and 9 x 9 cost a third of its usual 16 x 16.
 _PATCH, _LEAST_PHOTO_SIDE, _PHOTO_SIDE = 14, 84, 126
 _SURVEYED_IMAGES = 200
 # Images share their proportions if nine in ten are within this factor of the median.
@@ -49,7 +49,7 @@ class Survey:
             decode(*named)
         splits = assign_splits(rows, DataSource(), 0).value_counts()
         counts = {str(name): int(count) for name, count in splits.items()}
-        sizes = np.array(shapes)
+        sizes: np.ndarray = np.array(shapes)
         return cls(delivered.classes, counts, sizes[:, :2], bool(sizes[:, 2].max() > 2))
 
 
@@ -69,7 +69,8 @@ class Framing:
 def choose_framing(survey: Survey) -> Framing:
     sizes, channels = survey.sizes, 3 if survey.colour else 1
     if (sizes == sizes[0]).all() and sizes.max() <= LARGEST_KEPT_SIDE:
-        return Framing((channels, *sizes[0].tolist()), "stretch", "the images' own size")
+        height, width = sizes[0].tolist()
+        return Framing((channels, height, width), "stretch", "the images' own size")
     ratios = np.log(sizes[:, 1] / sizes[:, 0])
     usual, side = float(np.median(ratios)), float(np.median(np.sqrt(sizes.prod(1))))
     photos = side >= _LEAST_PHOTO_SIDE
