@@ -15,10 +15,10 @@ from torch import Tensor, nn
 from trapvine.config.data import DataSource, ModelInput
 from trapvine.config.registry import DETECTORS, UNDEFENDED
 from trapvine.core.errors import TrapvineError
-from trapvine.data.converter import Converter
-from trapvine.data.dataset import Dataset, write_description
+from trapvine.data.dataset import Dataset
 from trapvine.data.delivered import Delivered
 from trapvine.data.images import convert, decode
+from trapvine.data.subset import decode_subset
 from trapvine.deploy.folder import ABOUT_FILE, REFUSAL_FILE
 from trapvine.deploy.guard import Guard
 from trapvine.deploy.inputs import as_batch
@@ -97,12 +97,7 @@ class _Files:
 
     def decoded(self, model_input: ModelInput | None) -> Dataset:
         rows = pd.concat([self.chosen.assign(split="test"), self._others.assign(split="train")])
-        rows, folder = rows.sort_index().drop(columns="file"), self._folder
-        converter = Converter(self.delivered, rows.index.to_numpy(), DataSource(), model_input)
-        pixels_hash = converter.write(folder)
-        shape, decoding = converter.format
-        write_description(folder, pixels_hash, shape, rows, self.delivered.classes, decoding, None)
-        return Dataset.open(folder)
+        return decode_subset(self.delivered, rows, DataSource(), self._folder, model_input)
 
     def labels_among(self, names: Sequence[str]) -> Tensor:
         classes, outputs = self.delivered.classes, len(names)

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +19,12 @@ from trapvine.audit.classifier.scan import MOST_IMAGES
 from trapvine.audit.dataset.listing import Listing
 from trapvine.compute.device import choose_device
 from trapvine.config.audit import Audit
-from trapvine.config.data import DataSource, ModelInput
+from trapvine.config.data import DataSource
 from trapvine.core.errors import TrapvineError
-from trapvine.data.converter import Converter
-from trapvine.data.dataset import Dataset, write_description
+from trapvine.data.dataset import Dataset
 from trapvine.data.delivered import Delivered
 from trapvine.data.splits import apply_limit
+from trapvine.data.subset import decode_subset
 from trapvine.models.classifier import Classifier
 from trapvine.models.loading import load_classifier, prepared_for
 from trapvine.models.sources import Source, open_model
@@ -72,17 +73,9 @@ def trusted_for(model: Source, files: DataSource, seed: int) -> Iterator[Dataset
     rows = rows.iloc[np.random.default_rng(seed).permutation(len(rows))]
     # A training split comes last, since the model may have learnt it by heart.
     rows = rows.sort_values("source_split", key=lambda split: split == "train", kind="stable")
-    rows = rows[:MOST_IMAGES].sort_index().drop(columns="file").assign(split="train")
+    rows = rows[:MOST_IMAGES].assign(split="train")
     with tempfile.TemporaryDirectory(prefix="trapvine-") as temporary:
-
-        def decoded(model_input: ModelInput | None) -> Dataset:
-            folder = Path(temporary, "data")
-            converter = Converter(delivered, rows.index.to_numpy(), files, model_input)
-            pixels_hash = converter.write(folder)
-            shape, decoding = converter.format
-            write_description(folder, pixels_hash, shape, rows, delivered.classes, decoding, None)
-            return Dataset.open(folder)
-
+        decoded = partial(decode_subset, delivered, rows, files, Path(temporary, "data"))
         yield prepared_for([model], decoded)
 
 
