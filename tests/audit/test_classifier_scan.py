@@ -11,7 +11,7 @@ from torch import nn
 
 import trapvine
 from trapvine.audit.autoencoder.loading import is_autoencoder
-from trapvine.audit.classifier import evidence, scan
+from trapvine.audit.classifier import evidence, scan, speed
 from trapvine.audit.classifier.audit import scan_and_repair
 from trapvine.audit.classifier.forms import FORMS, Overlay, Stripes, Warp
 from trapvine.audit.classifier.search import Search
@@ -215,6 +215,28 @@ def test_a_small_trigger_counts_for_less_if_it_acts_like_the_class():
     assert (p_values["sine"] < 0.05).tolist() == [False, False, False, True, False]
     assert (p_values["shortcut"] < 0.05).tolist() == [False, True, False, False, False]
     assert (p_values["warp"] < 0.05).tolist() == [False, False, True, False, False]
+
+
+class Viewing(nn.Conv2d):
+    """It fails in the channels-last layout."""
+
+    def forward(self, images):
+        return super().forward(images).view(len(images), -1)[:, :10] + self.offset
+
+
+@pytest.mark.parametrize(("offset", "rounded"), [(0, True), (1000, False)])
+def test_a_network_is_quickened_only_in_ways_that_keep_its_answers(monkeypatch, offset, rounded):
+    monkeypatch.setattr(speed, "_LARGE", 0)
+    monkeypatch.setattr(speed, "has_bfloat16", lambda device: True)
+    torch.manual_seed(0)
+    network = Viewing(3, 4, 3).requires_grad_(False)
+    network.offset = offset  # bfloat16 cannot tell 1000 from 1001
+    model = Classifier("own:network", 8, (3, 6, 6), list("0123456789"), None, network=network)
+    images = torch.randint(256, (8, 3, 6, 6)).byte()
+    exact = model(images / 255)
+    near = speed.quickened(model, images.numpy())(images / 255)
+    assert torch.allclose(near, exact, atol=0.02) and near.equal(exact) != rounded
+    assert model(images / 255).equal(exact)
 
 
 @on_stand_in_device

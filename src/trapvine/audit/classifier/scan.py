@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.flop_counter import FlopCounterMode
 
 from trapvine.audit.classifier import evidence
 from trapvine.audit.classifier.forms import FORMS
 from trapvine.audit.classifier.search import CLIMBING_STEPS, Search, Triggers, margins_from_grey
 from trapvine.audit.classifier.sines import best_sines
+from trapvine.audit.classifier.speed import operations, quickened
 from trapvine.audit.classifier.trusted import Trusted
 from trapvine.audit.finding import Finding, Verdict
 from trapvine.core.progress import progress
@@ -45,7 +45,7 @@ def scan_classifier(
 ) -> ClassifierFinding:
     """Look for a backdoor in `model`, given trusted `images` (uint8, NCHW) and their labels."""
     rows = np.random.default_rng(derive_seed(seed, "trusted")).permutation(len(images))
-    rows, model = rows[:MOST_IMAGES], folded(model)
+    rows, model = rows[:MOST_IMAGES], quickened(folded(model), images)
     trusted = Trusted(model, images[rows], labels[rows])
     search = Search(model, *trusted.searched, derive_seed(seed, "search"))
     screened = _affordable_classes(model, trusted.labels)
@@ -101,11 +101,9 @@ def scan_classifier(
 
 def _affordable_classes(model: Classifier, labels: Tensor) -> Tensor:
     """All classes if the screen can afford them, or else those that reach the highest margins."""
-    with torch.no_grad(), FlopCounterMode(display=False) as counter:
-        model(torch.zeros(1, *model.shape, device=model.device))
     passes = math.prod(_SCREEN) * len(FORMS)
     # The backward pass costs as much again.
-    work = 2 * passes * max(counter.get_total_flops(), 1)
+    work = 2 * passes * operations(model)
     count = int(np.clip(_SCREEN_WORK / work, *_SCREENED))
     if count >= model.outputs:
         return torch.arange(model.outputs)
