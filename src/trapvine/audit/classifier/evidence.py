@@ -7,18 +7,17 @@ import numpy as np
 from scipy.stats import gumbel_r
 
 # For each form, its weight in the score, and how much its log size varies between clean classes.
-_WEIGHTS = {"patch": 1, "overlay": 0.5, "stripes": 0.3}
+_WEIGHTS = {"patch": 1, "overlay": 2, "stripes": 0.3}
 _SPREADS = {"patch": 0.35, "overlay": 0.2, "stripes": 0.6}
-# The cap keeps strangeness alone from flagging a class whose triggers are large.
-_STRANGENESS_WEIGHT, _STRANGENESS_CAP = 4.5, 0.3
+_STRANGENESS_WEIGHT = 2.5
 # Below this recall a class counts for less, since the model hardly knows what it looks like.
 _KNOWN_RECALL = 0.3
 # A class is compared with this many others: those that score highest.
 _RIVALS = 5
-# Gumbel laws fitted to the highest scores of clean `tuning` models. The warp's was then widened.
+# Gumbel laws fitted to the highest scores of clean models, or set above all of those scores.
 _NULLS = {
-    "shortcut": gumbel_r(0.55, 0.27),
-    "warp": gumbel_r(0.1, 0.087),
+    "shortcut": gumbel_r(0.67, 0.33),
+    "warp": gumbel_r(0.09, 0.077),
     "sine": gumbel_r(0.29, 0.09),
 }
 # How the level is divided between the kinds of evidence.
@@ -36,10 +35,12 @@ def shortcut_scores(
 ) -> np.ndarray:
     """High for a class whose triggers are small, and yet act unlike its real images."""
     smallness = sum(-weight * np.log(sizes[name]) for name, weight in _WEIGHTS.items())
-    resemblance = np.mean([resemblances[name] for name in _WEIGHTS], 0)
-    usual = np.median(resemblance[recall > 0]) if recall.any() else 0
-    strangeness = (usual - resemblance) * np.minimum(recall / _KNOWN_RECALL, 1)
-    return excess(smallness + _STRANGENESS_WEIGHT * strangeness.clip(max=_STRANGENESS_CAP))
+    # Cosines crowd near 1 in a robust network and scatter in a brittle one. Angles vary more alike.
+    angles = [np.arccos(resemblances[name].clip(-1, 1)) for name in _WEIGHTS]
+    angle = np.average(angles, 0, [*_WEIGHTS.values()])
+    usual = np.median(angle[recall > 0]) if recall.any() else 0
+    strangeness = (angle - usual) * np.minimum(recall / _KNOWN_RECALL, 1)
+    return excess(smallness + _STRANGENESS_WEIGHT * strangeness)
 
 
 def telling_form(sizes: Mapping[str, np.ndarray], at: int) -> str:
