@@ -1,6 +1,7 @@
 """Make a classifier unlearn the triggers that the scan recovered."""
 
 import copy
+import math
 
 import numpy as np
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from trapvine.audit.classifier.search import Triggers, log_odds, logit_gain
+from trapvine.audit.classifier.speed import quickened
 from trapvine.compute.batches import pixel_source
 from trapvine.config.classifier import ClassifierRecipe
 from trapvine.config.training import Training
@@ -16,9 +18,9 @@ from trapvine.training.augmentation import augment
 from trapvine.training.loop import train
 
 # Each step sees this many clean images, and some of them again with a trigger.
-_STEPS, _CLEAN, _TRIGGERED = 180, 16, 10
-# Adam's rate, as a share of the typical weight in each layer.
-_RATE = 0.01
+_STEPS, _CLEAN, _TRIGGERED = 300, 16, 10
+# Adam's rate, as a share of the typical weight, for a neuron with up to this many inputs.
+_RATE, _INPUTS = 0.01, 400
 # The weight of unlearning, against that of keeping the clean logits.
 _UNLEARNING = 0.5
 # The true trigger is stronger than the smallest one that works: by up to this factor, say.
@@ -32,11 +34,12 @@ def repair(
 
     On `images` (uint8, NCHW) without a trigger, its logits stay as near as they can.
     """
+    quick = quickened(model, images)
     # The first weight and bias may whiten the image, and the least change to them would ruin that.
-    named = [pair for pair in model.named_parameters() if pair[1].is_floating_point()]
+    named = [pair for pair in quick.named_parameters() if pair[1].is_floating_point()]
     weights = dict(named[2:] or named)
     # Layers differ widely in scale, above all where batch norms were folded into them.
-    units = {name: each.square().mean().sqrt() for name, each in weights.items()}
+    units = {name: each.square().mean().sqrt() * _damping(each) for name, each in weights.items()}
     changes = nn.ParameterList(
         torch.zeros_like(each, dtype=torch.float32) for each in weights.values()
     )
@@ -65,8 +68,8 @@ def repair(
             )
         ]
         with torch.no_grad():
-            before = gain * model(clean)
-        after = gain * functional_call(model, changed(), torch.cat([*marked, clean]))
+            before = gain * quick(clean)
+        after = gain * functional_call(quick, changed(), torch.cat([*marked, clean]))
         drift = (after[_TRIGGERED:] - before).var(1, correction=0).mean()
         # A trigger must end up lowering the odds a little, and gains nothing by lowering them more.
         favour = log_odds(after[:_TRIGGERED], is_target) - log_odds(before[:_TRIGGERED], is_target)
@@ -80,3 +83,8 @@ def repair(
         for name, value in changed().items():
             repaired.get_parameter(name).copy_(value)
     return repaired
+
+
+def _damping(weight: Tensor) -> float:
+    """Adam moves all of a neuron's weights at once, so a wide one needs shorter steps."""
+    return min(1, _INPUTS / max(1, math.prod(weight.shape[1:]))) ** 0.5
