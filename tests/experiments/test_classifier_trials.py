@@ -16,11 +16,11 @@ from trapvine.experiments.plan import STAGES, plan, stages_of
 from trapvine.models.classifier import Classifier
 
 
-def test_the_held_out_suite_has_forty_of_each_kind_and_its_own_seeds():
+def test_the_final_suite_has_at_least_forty_of_each_kind_and_its_own_seeds():
     trials = plan("classifier", Trials(), 0)
-    held = [trial for name, trial in trials.items() if name.startswith("held-out")]
+    held = [trial for name, trial in trials.items() if name.startswith("final")]
     clean = [trial for trial in held if trial.variant in CLEAN]
-    assert (len(clean), len(held)) == (40, 80)
+    assert (len(clean), len(held)) == (40, 88)
     assert {trial.network for trial in clean} == set(NETWORKS)
     assert len({trial.seed for trial in trials.values()}) == len(trials)
     assert stages_of("classifier", clean[0], Trials(stages=["retrain"])) == {"victim", "audit"}
