@@ -52,7 +52,7 @@ def _answers(model: Classifier, images: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _channels_last(model: Classifier) -> Classifier:
-    return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return model.to(memory_format=torch.channels_last)
 
 
 def _in_bfloat16(model: Classifier) -> Classifier:
