@@ -77,17 +77,17 @@ class Classifier(nn.Module):
     @property
     def batch_size(self) -> int:
         """For inference: 128 images of 32x32, since more only fall out of a CPU's cache."""
-        return self._images_within(2**17)
+        return self._images_within(2**17, 8)
 
     @property
     def gradient_batch_size(self) -> int:
-        """For an attack: 8 images of 224x224, whose activations in a ResNet-50 take under 1 GB."""
-        return self._images_within(8 * 224 * 224)
+        """For an attack: 4 images of 224x224, or 8 in a built-in network, which is smaller."""
+        count = 8 if self.built_in else 4
+        return self._images_within(count * 224 * 224, count)
 
-    def _images_within(self, pixels: int) -> int:
-        return max(8, pixels // math.prod(self.inner_size)) * (
-            1 if self.device.type == "cpu" else 16
-        )
+    def _images_within(self, pixels: int, least: int) -> int:
+        fitting = max(least, pixels // math.prod(self.inner_size))
+        return fitting * (1 if self.device.type == "cpu" else 16)
 
     @property
     def inner_size(self) -> tuple[int, int]:
