@@ -26,5 +26,5 @@ dependencies:
       - torchattacks==3.3.0
       - torchvision>=0.24
       - tqdm>=4.66
-      - timm>=1.0.20
       - transformers>=5
+      - timm>=1.0.20

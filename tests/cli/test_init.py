@@ -14,9 +14,9 @@ from trapvine.config.validation import load_study, over_defaults
 from trapvine.data.dataset import Dataset
 from trapvine.data.images import read_image
 from trapvine.data.prepare import prepare
+from trapvine.first_study.choices import Survey, choose_framing
 from trapvine.models import libraries
 from trapvine.models.sources import open_recipe
-from trapvine.workflow.choices import Survey, choose_framing
 from trapvine.workflow.matrix import Matrix
 
 

@@ -23,7 +23,7 @@ from trapvine.workflow import home, paths
 
 if TYPE_CHECKING:
     from trapvine.data.delivered import Delivered
-    from trapvine.workflow.choices import Framing, Recipes, Survey
+    from trapvine.first_study.choices import Framing, Recipes, Survey
 
 _TEMPLATE = """\
 # {count:,} images in {classes} classes. Run this study with:
@@ -93,7 +93,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def init(images: Path, trusted: Path | None, output: Path, from_scratch: bool = False) -> int:
     # These are too slow to import for --help.
-    from trapvine.workflow.choices import BACKBONE, Survey, choose_framing, photo_recipes
+    from trapvine.first_study.choices import BACKBONE, Survey, choose_framing, photo_recipes
 
     if output.exists():
         raise TrapvineError(f"{output} exists already. Choose another name with --output.")
@@ -162,7 +162,7 @@ def _models_text(recipes: "Recipes") -> str:
 
 def _choices(text: str, name: str, survey: "Survey", framing: "Framing") -> list[str]:
     """What the study in `text` will do, and how long that takes."""
-    from trapvine.workflow.forecast import forecast
+    from trapvine.first_study.forecast import forecast
 
     study = load_study(over_defaults(home() / "config.yaml", yaml.safe_load(text)))
     time = forecast(study, name, framing.shape, survey.classes, survey.splits)

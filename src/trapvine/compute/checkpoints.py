@@ -68,7 +68,9 @@ class Checkpoint:
         This suits a job that only adds to its result: no part is written twice.
         """
         path = self.path.with_suffix(f".{number}.safetensors")
-        if not made_by_this_job(path):
+        if made_by_this_job(path):
+            log.info("Resuming from %s", path)
+        else:
             artifacts.remove_leftovers(path)
             started = time.time()
             artifacts.write_arrays(path, work())

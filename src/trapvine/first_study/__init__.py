@@ -1,0 +1,1 @@
+"""What `init` chooses for a user's images, and how long that will take."""
