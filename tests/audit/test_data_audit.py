@@ -6,7 +6,10 @@ from scipy import ndimage
 from stand_in_device import on_stand_in_device
 
 import trapvine
-from trapvine.audit.dataset import audit, local_network
+from trapvine.audit.dataset import audit, local_network, scan
+from trapvine.audit.dataset.content import Content
+from trapvine.audit.dataset.ridge import Ridge
+from trapvine.audit.dataset.search import guided_search
 from trapvine.backdoors.plant import plant
 from trapvine.config.poison import Poison
 from trapvine.core.errors import TrapvineError
@@ -21,6 +24,17 @@ def digits():
     rows = np.random.default_rng(0).permutation(np.flatnonzero(labels < 4))
     images, labels = images.reshape(-1, 1, 28, 28).astype(np.uint8)[rows], labels[rows]
     return (images[:800], labels[:800]), (images[800:1200], labels[800:1200])
+
+
+@pytest.fixture(scope="module")
+def coloured_digits():
+    """Five classes, on backgrounds of slightly different colours."""
+    images, labels = mnist_data()
+    rng = np.random.default_rng(0)
+    rows = rng.permutation(np.flatnonzero(labels < 5))[:1000]
+    grey = images[rows].reshape(-1, 1, 28, 28)[..., 2:-2:2, 2:-2:2]
+    colours = rng.normal(90, 14, (1000, 3, 1, 1)) + rng.normal(0, 3, (1000, 3, 12, 12))
+    return (0.3 * grey + colours).clip(0, 255).astype(np.uint8), labels[rows]
 
 
 @pytest.fixture
@@ -69,6 +83,38 @@ def test_covers_do_not_hide_an_exact_patch_whose_labels_look_right(quick):
     settings = {"trigger": "tact", "target": 0, "classes": [3], "overall_rate": 0.04}
     suspect, planted = poisoned((images, labels), **settings)
     assert_cleaned(trapvine.audit_dataset(suspect), planted, ["0"])
+
+
+def test_a_colour_filter_is_found_although_it_sways_the_content(coloured_digits, monkeypatch):
+    # On digits, the wrong labels alone would give it away.
+    monkeypatch.setattr(scan, "label_sink", lambda content: content.labels < 0)
+    settings = {"trigger": "colour-filter", "target": 2, "overall_rate": 0.06, "strength": 2}
+    suspect, planted = poisoned(coloured_digits, **settings)
+    assert_cleaned(trapvine.audit_dataset(suspect), planted, ["2"])
+
+
+def test_a_rare_second_trigger_in_a_known_target_is_removed_too(digits, quick):
+    first, planted = poisoned(digits[0], trigger="badnets", target=2, overall_rate=0.06)
+    rare = {"trigger": "badnets", "target": 2, "position": (2, 2), "pattern": "random"}
+    suspect, second = poisoned(first, overall_rate=0.0075, covers=1, **rare)
+    removed = trapvine.audit_dataset(suspect).images["removed"].to_numpy()
+    assert removed[planted.poisoned | second.poisoned].all()
+    assert not removed[suspect[1] != 2].any()
+
+
+def test_the_guided_search_finds_a_faint_pattern_beside_a_stronger_harmless_one():
+    generator, labels = torch.Generator().manual_seed(0), torch.arange(1500) % 5
+    shown = labels.clone()
+    poison = (labels == 0) & (torch.arange(1500) < 300)
+    shown[poison] = 1 + torch.arange(60) % 4
+    looks = torch.rand(5, 1, 16, 16, generator=generator)
+    images = 100 * looks[shown] + 155 * torch.rand(1500, 1, 16, 16, generator=generator)
+    features = torch.randn(1500, 30, generator=generator)
+    features[poison, 0] += 6
+    features[(labels == 0) & (torch.arange(1500) >= 900), 1] += 12
+    content = Content(images.byte(), labels, labels >= 0, generator)
+    sets, _ = guided_search([Ridge(features)], content)
+    assert (sets[:, 0].bool() != poison).sum() <= 6
 
 
 def test_all_to_all_names_every_class(digits, quick):
