@@ -24,6 +24,7 @@ rule all:
 rule vcae:
     input:
         unless_empty(TABLES["latent"], "vcae.datasets is empty"),
+        TABLES["latent_shift"],
 
 
 rule audit:

@@ -99,6 +99,7 @@ def table(name, wanted):
 
 TABLES = {
     "latent": table("latent", study.vcae.datasets),
+    "latent_shift": table("latent_shift", study.vcae.datasets and study.vcae.compare),
     "audit": table("audit", study.audit.run),
     "detection": [path for name in paths.DETECTION_TABLES for path in table(name, matrix.subjects)],
 }

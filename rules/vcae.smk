@@ -20,7 +20,7 @@ rule train_autoencoder:
             lambda w: {
                 "recipe": study.vcae.autoencoder,
                 "seed": int(w.seed),
-                "role": w.autoencoder,
+                "role": w.get("autoencoder", "backdoor"),
             },
         ),
     shell:
@@ -125,5 +125,65 @@ rule latent_table:
         ENVIRONMENT
     params:
         **job("latent_table"),
+    shell:
+        JOB
+
+
+use rule train_autoencoder as train_compared_autoencoder with:
+    input:
+        data=at(paths.POISONED),
+    output:
+        out=at(paths.COMPARED_AUTOENCODER),
+    log:
+        log_for(paths.COMPARED_AUTOENCODER),
+
+
+rule latent_shift:
+    input:
+        clean=at(paths.DATASET),
+        poisoned=at(paths.POISONED),
+        autoencoders=[*ALL_AUTOENCODERS[:-1], at(paths.COMPARED_AUTOENCODER)],
+        baseline=at(paths.VINE).replace("{condition}", "baseline"),
+    output:
+        out=at(paths.SHIFT),
+    log:
+        log_for(paths.SHIFT),
+    conda:
+        ENVIRONMENT
+    resources:
+        **needs(lambda w: resources.for_images(size_of(w.dataset))),
+    params:
+        **job(
+            "latent_shift",
+            lambda w: {
+                "per_class": study.vcae.latents_per_class,
+                "families": study.vcae.families,
+                "dataset": w.dataset,
+                "poison": w.poison,
+                "seed": int(w.seed),
+            },
+        ),
+    shell:
+        JOB
+
+
+rule latent_shift_table:
+    input:
+        shifts=expand(
+            at(paths.SHIFT),
+            dataset=study.vcae.datasets,
+            poison=study.vcae.compare,
+            seed=study.seeds(study.vcae),
+        ),
+        latent=at(paths.TABLE, table="latent"),
+    output:
+        out=at(paths.TABLE, table="latent_shift"),
+    log:
+        log_for("tables/latent_shift"),
+    localrule: True
+    conda:
+        ENVIRONMENT
+    params:
+        **job("latent_shift_table"),
     shell:
         JOB

@@ -14,7 +14,7 @@ HOME = Path(__file__).parents[1]
 _NETWORK = {"width": 8, "epochs": 14, "batch_size": 32}
 TINY = {
     "datasets": {"digits": {"limit": 1500, "size": 14}},
-    "vcae": {"autoencoder": {"latent": 3, "epochs": 20}, "grid_points": 12},
+    "vcae": {"autoencoder": {"latent": 3, "epochs": 20}, "grid_points": 12, "compare": ["paper"]},
     "audit": {"run": ["digits-poisoned"]},
     "tmm": {
         "models": {

@@ -23,6 +23,7 @@ def main(
     guard_subjects: list[dict[str, Any]],
     audited_by: dict[str, list[str]],
     latent: Path | None,
+    latent_shift: Path | None,
     grids: list[Path],
     samples: list[Path],
     name: str | None,
@@ -48,7 +49,7 @@ def main(
             fpr=fpr,
         )
         sections.append(detection_section(tables, attacks, study))
-    sections += [paper_section(tables), latent_section(latent, grids, samples)]
+    sections += [paper_section(tables), latent_section(latent, grids, samples, latent_shift)]
     write_page(name, sections, out, summary_out, tables_out, figures_out)
 
 

@@ -68,6 +68,15 @@ def test_only_the_backdoored_autoencoder_draws_the_trigger(tiny_run):
     assert latent.loc["baseline", "kl"] == 0 < latent["control_kl"].min()
 
 
+def test_comparing_the_studys_own_poison_repeats_its_row(tiny_run):
+    backdoor = table(tiny_run, "latent").set_index("condition").loc["backdoor"]
+    (shift,) = table(tiny_run, "latent_shift").to_dict("records")
+    assert shift["kl_aligned"] == pytest.approx(backdoor["kl_aligned"], abs=2e-3)
+    assert shift["total_correlation"] == pytest.approx(backdoor["total_correlation_qmc"], abs=5e-3)
+    assert shift["control_kl_aligned"] == backdoor["control_kl_aligned"]
+    assert shift["poisoned_share"] == pytest.approx(0.1, abs=0.02)
+
+
 def test_the_audit_finds_the_planted_images(tiny_run):
     (verdict,) = table(tiny_run, "audit").to_dict("records")
     assert verdict["flagged"]

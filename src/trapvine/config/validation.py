@@ -138,6 +138,7 @@ def _check_vcae_and_audit(study: Study) -> None:
     _require_datasets(study, "vcae.datasets", study.vcae.datasets)
     if study.vcae.datasets:
         _require_known("vcae.poison", [study.vcae.poison], study.poisons, "listed under poisons")
+        _require_known("vcae.compare", study.vcae.compare, study.poisons, "listed under poisons")
     _require_known("audit.run", study.audit.run, study.audit.cases, "listed under audit.cases")
     for name in study.audit.run:
         case, key = study.audit.cases[name], f"audit.cases.{name}"

@@ -38,6 +38,8 @@ class Vcae(Settings):
     """Data sets to study."""
     poison: Name = "paper"
     """The entry of `poisons` that the backdoored autoencoder trains on."""
+    compare: Choices[Name] = []
+    """More entries of `poisons`, for a table of how far each moves the latent space."""
     seeds: Choices[Index] | None = None
     """One repeat of the study for each. Empty means the top-level `seed`."""
     autoencoder: AutoencoderRecipe = AutoencoderRecipe()

@@ -12,7 +12,7 @@ from trapvine.core import artifacts
 from trapvine.experiments import published
 from trapvine.report.drawing import panels, strips
 from trapvine.report.parts import Answer, Picture, Row, Section, Table
-from trapvine.report.seeds import over_seeds, seed_table
+from trapvine.report.seeds import by_row, over_seeds, seed_table
 from trapvine.vcae.conditions import CONDITIONS
 
 _PAIRS, _IMAGES = 10, 16
@@ -41,7 +41,9 @@ _TERMS = {
 }
 
 
-def latent_section(table: Path | None, grids: Sequence[Path], samples: Sequence[Path]) -> Section:
+def latent_section(
+    table: Path | None, grids: Sequence[Path], samples: Sequence[Path], shifts: Path | None = None
+) -> Section:
     if table is None:
         reason = Answer("It was not compared, because this study lists no vcae.datasets.")
         return Section(_QUESTION, [reason], _PREFACE)
@@ -50,6 +52,7 @@ def latent_section(table: Path | None, grids: Sequence[Path], samples: Sequence[
     caption = "The paper's figures are for the whole of MNIST."
     title = "Table I: the latent space with and without a backdoor"
     parts: list[Table | Picture] = [seed_table("latent", title, caption, latent, _rows, False)]
+    parts += [_shift_table(artifacts.read_table(shifts))] if shifts else []
     for number, name in enumerate(datasets):
         own = slice(number * len(CONDITIONS), (number + 1) * len(CONDITIONS))
         parts += _pictures(name, grids[own], samples[own])
@@ -121,6 +124,25 @@ def _rows(means: pd.DataFrame) -> list[dict[str, str]]:
                     cells[f"{title} in the paper"] = f"{printed[column]:.3f}"
             shown.append(cells)
     return shown
+
+
+def _shift_table(shifts: pd.DataFrame) -> Table:
+    def cells(row: Row) -> dict[str, str]:
+        return {
+            "Data set": row["dataset"],
+            "Poison": row["poison"],
+            "Poisoned images": f"{row['poisoned_share']:.1%}",
+            "Total correlation": _number(row, "total_correlation", 3),
+            "The baseline's total correlation": _number(row, "baseline_total_correlation", 3),
+            "KL on a shared basis": _number(row, "kl_aligned", 3),
+            "The control's KL": _number(row, "control_kl_aligned", 3),
+            "Above the control": f"{row['above'] * row['n_seeds']:.0f} of {row['n_seeds']} seeds",
+        }
+
+    title = "Which poisons move the latent space?"
+    caption = "A poison moves it if its KL is above the control's, which is a second clean model's."
+    above = (shifts["kl_aligned"] > shifts["control_kl_aligned"]).astype(float)
+    return seed_table("latent_shift", title, caption, shifts.assign(above=above), by_row(cells))
 
 
 def _pictures(dataset: str, grids: Sequence[Path], samples: Sequence[Path]) -> list[Picture]:

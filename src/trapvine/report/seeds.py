@@ -10,7 +10,7 @@ from trapvine.report.parts import Row, Table
 # The columns that, with the seed, identify a row of any table.
 _KEYS = [
     *("dataset", "model", "detector", "other_model", "other_detector", "condition"),
-    *("attack", "mode", "eps", "threat_model", "change", "amount"),
+    *("attack", "mode", "eps", "threat_model", "change", "amount", "poison"),
 ]
 
 

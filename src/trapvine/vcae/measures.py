@@ -1,6 +1,7 @@
 """The numbers of Table I for one condition."""
 
 import itertools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,10 @@ from scipy.stats import differential_entropy
 
 from trapvine.vcae.grid import evaluate_grid
 from trapvine.vcae.quasi_monte_carlo import estimate_qmc
+from trapvine.vcae.vine import LatentDensity
 
 _PLOTTED_DIMENSIONS, _PLOTTED_POINTS = 5, 25
+_SHIFT_SAMPLES = 2**14
 
 
 def measure(
@@ -47,6 +50,19 @@ def measure(
         same = vine.to_json() == baseline.to_json()
         measures["kl"] = 0.0 if same else evaluate_grid(baseline, points, memory_mb, other=vine).kl
     return measures, {f"{i}-{j}": density for (i, j), density in marginals.items()}
+
+
+def measure_shift(
+    encoded: Mapping[str, np.ndarray], baseline: pv.Vinecop, families: str, seed: int
+) -> dict[str, float | None]:
+    """Two of those measures, for one condition's `latents` and `aligned`, without the grid."""
+    own, aligned = (
+        LatentDensity.fit(encoded[name], seed, families).copula for name in ("latents", "aligned")
+    )
+    return {
+        "total_correlation": estimate_qmc(own, _SHIFT_SAMPLES, seed).total_correlation,
+        "kl_aligned": estimate_qmc(baseline, _SHIFT_SAMPLES, seed, other=aligned).kl,
+    }
 
 
 def _sampled_marginals(vine: pv.Vinecop, seed: int) -> dict[tuple[int, int], np.ndarray]:

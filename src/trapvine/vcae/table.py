@@ -27,3 +27,15 @@ def latent_table(rows: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
         change=table["total_correlation"] / reference - 1,
         control_change=table["control_total_correlation"] / reference - 1,
     )
+
+
+def shift_table(rows: Iterable[Mapping[str, Any]], latent: pd.DataFrame) -> pd.DataFrame:
+    """One row for each compared poison, beside the two clean autoencoders of `latent`."""
+    repeat = ["dataset", "seed"]
+    names = {
+        "total_correlation_qmc": "baseline_total_correlation",
+        "control_total_correlation_qmc": "control_total_correlation",
+        "control_kl_aligned": "control_kl_aligned",
+    }
+    clean = latent[latent["condition"] == "baseline"].set_index(repeat)[list(names)]
+    return pd.DataFrame(rows).join(clean.rename(columns=names), on=repeat)

@@ -19,6 +19,8 @@ VINE = VCAE + "/{condition}/vine.json"
 ALIGNED_VINE = VCAE + "/{condition}/aligned_vine.json"
 GRID = VCAE + "/{condition}/grid.safetensors"
 SAMPLES = VCAE + "/{condition}/samples.safetensors"
+COMPARED_AUTOENCODER = VCAE + "/compared/{poison}/autoencoder.safetensors"
+SHIFT = VCAE + "/compared/{poison}/shift.json"
 
 FINDING = "audit/{case}/finding.safetensors"
 RANKING = "audit/{case}/images.parquet"
