@@ -1,7 +1,7 @@
 """A candidate, and the measurements by which it is judged. docs/audit-data.md defines them."""
 
 from dataclasses import dataclass, replace
-from enum import Enum, IntEnum, auto
+from enum import IntEnum, auto
 from functools import cached_property
 from itertools import chain
 
@@ -28,7 +28,7 @@ class Certainty(IntEnum):
     HIGH = 3
 
 
-class Origin(Enum):
+class Origin(IntEnum):
     """How a candidate was found, which decides how much its wrong labels prove."""
 
     # By its pattern alone.
@@ -177,7 +177,7 @@ def describe(
     groups: Tensor,
     origins: list[Origin],
 ) -> list[Candidate]:
-    """The columns of `sets` as candidates, the strongest first, but the guided ones last."""
+    """The columns of `sets` as candidates, by their origin and then the strongest first."""
     labels = content.labels
     # Unlabelled images are a set's class only if it has no others.
     votes = sets * (content.labelled[:, None] + 1e-6)
@@ -189,4 +189,4 @@ def describe(
             sets.T > 0, scores.T, own_class.T, templates, origins, strict=True
         )
     ]
-    return sorted(candidates, key=lambda each: (each.origin == Origin.GUIDED, -each.strength))
+    return sorted(candidates, key=lambda each: (each.origin, -each.strength))

@@ -14,6 +14,7 @@ UNEXPLAINED = (
     "shares a pattern that is rare in other classes, and that its content does not explain"
 )
 RELABELLED = "looks like one of many other classes, and has this one label"
+LEFT_BEHIND = "has the label of a backdoor's target, and looks like another class"
 DOUBTFUL = "shares a pattern with other images that fit their label poorly"
 
 
@@ -24,6 +25,11 @@ class Hypothesis:
     scope: Tensor
     reason: str
     certainty: Certainty
+
+    @property
+    def has_dirty_target(self) -> bool:
+        """Whether poison was surely relabelled as the candidate's class."""
+        return self.reason == MISLABELLED and not self.scope.all()
 
     @cached_property
     def scores(self) -> Tensor:

@@ -9,9 +9,10 @@ from torch import Tensor
 from trapvine.audit.dataset.candidate import Certainty, Origin, describe
 from trapvine.audit.dataset.content import Content
 from trapvine.audit.dataset.features import feature_spaces
-from trapvine.audit.dataset.hypothesis import Hypothesis
+from trapvine.audit.dataset.hypothesis import LEFT_BEHIND, Hypothesis
 from trapvine.audit.dataset.images import UNLABELLED, ImageSet
 from trapvine.audit.dataset.label_errors import label_noise, label_sink
+from trapvine.audit.dataset.left_behind import left_behind
 from trapvine.audit.dataset.ridge import Ridge
 from trapvine.audit.dataset.search import find_candidates, guided_search, joint_scores
 from trapvine.audit.dataset.selection import find_hypotheses
@@ -64,8 +65,11 @@ def scan(images: ImageSet, seed: int, device: torch.device) -> Scan:
     def in_order(values: Tensor) -> np.ndarray:
         return values.cpu().numpy()[order.argsort()]
 
+    patterns = [Pattern(each.reason, each.certainty, in_order(each.scores)) for each in hypotheses]
+    if (left := left_behind(hypotheses)).any():
+        patterns.append(Pattern(LEFT_BEHIND, Certainty.HIGH, in_order(1.01 * left)))
     return Scan(
-        [Pattern(each.reason, each.certainty, in_order(each.scores)) for each in hypotheses],
+        patterns,
         in_order(hints[:, -1].argsort().argsort() / len(images)),
         in_order(label_noise(content)),
         in_order(scenes),

@@ -41,8 +41,7 @@ def find_hypotheses(candidates: list[Candidate]) -> list[Hypothesis]:
 
     targets = torch.zeros_like(poison)
     for hypothesis in chosen:
-        if hypothesis.reason == MISLABELLED and not hypothesis.scope.all():
-            targets |= hypothesis.candidate.own_class
+        targets |= hypothesis.candidate.own_class & hypothesis.has_dirty_target
     for candidate in candidates:
         if further := further_trigger(candidate, targets, poison):
             accept(further)

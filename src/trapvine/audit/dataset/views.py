@@ -166,7 +166,8 @@ def _agreed_places(images: ImageSet, channels: int, device: torch.device) -> lis
         window = slice(top, top + _FIXED_WINDOW), slice(left, left + _FIXED_WINDOW)
         # One large patch must not take every window, since an attack may have several.
         reach = max(_FIXED_WINDOW // 2, min(frame) // 8)
-        agreement[(number, *(slice(max(at - reach, 0), at + reach) for at in centre))] = 0
+        rows, columns = (slice(max(at - reach, 0), at + reach) for at in centre)
+        agreement[number, rows, columns] = 0
         agreement[(number, *window)] = 0
         places.append((anchors[number], frame, window))
     return places
