@@ -7,9 +7,13 @@ from stand_in_device import on_stand_in_device
 
 import trapvine
 from trapvine.audit.dataset import audit, local_network, scan
+from trapvine.audit.dataset.candidate import Candidate, Certainty, Origin
 from trapvine.audit.dataset.content import Content
+from trapvine.audit.dataset.hypothesis import MISLABELLED, Hypothesis
+from trapvine.audit.dataset.left_behind import left_behind
 from trapvine.audit.dataset.ridge import Ridge
 from trapvine.audit.dataset.search import guided_search
+from trapvine.audit.dataset.templates import Template
 from trapvine.backdoors.plant import plant
 from trapvine.config.poison import Poison
 from trapvine.core.errors import TrapvineError
@@ -100,6 +104,23 @@ def test_a_rare_second_trigger_in_a_known_target_is_removed_too(digits, quick):
     removed = trapvine.audit_dataset(suspect).images["removed"].to_numpy()
     assert removed[planted.poisoned | second.poisoned].all()
     assert not removed[suspect[1] != 2].any()
+
+
+@pytest.mark.parametrize("trace", [0, 2])
+def test_wrong_labels_in_a_target_go_only_if_they_bear_a_trace_of_the_trigger(digits, trace):
+    images, true = (torch.tensor(each) for each in digits[0])
+    wrong = (true != 2) & (torch.arange(800) < 160)
+    found, labels = wrong & (torch.arange(800) < 100), true.where(~wrong, 2)
+    generator = torch.Generator().manual_seed(0)
+    scores = torch.randn(800, generator=generator) + trace * wrong + 30 * found
+    content = Content(images, labels, labels >= 0, generator)
+    flat = Template(scores * 0, 0, 0, 0, 0, varied=True, stamped=None, is_padding=False)
+    candidate = Candidate(
+        found, scores, labels == 2, [flat], content, torch.arange(800), Origin.SEARCH
+    )
+    left = left_behind([Hypothesis(candidate, labels == 2, MISLABELLED, Certainty.HIGH)])
+    assert left[wrong & ~found].float().mean() == pytest.approx(trace / 2, abs=0.15)
+    assert left[~wrong].float().mean() <= 0.015
 
 
 def test_the_guided_search_finds_a_faint_pattern_beside_a_stronger_harmless_one():
