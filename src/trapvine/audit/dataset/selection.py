@@ -37,7 +37,7 @@ def find_hypotheses(candidates: list[Candidate]) -> list[Hypothesis]:
             elif hypothesis.reason == MISLABELLED or not known:
                 accept(hypothesis)
                 break
-    chosen = _doubt_class_patterns(chosen)
+    chosen = _doubt_class_patterns([h for h in chosen if not _is_rest_of_target(h, chosen)])
 
     targets = torch.zeros_like(poison)
     for hypothesis in chosen:
@@ -51,6 +51,16 @@ def find_hypotheses(candidates: list[Candidate]) -> list[Hypothesis]:
         if not taken and not is_known(hypothesis.candidate):
             accept(hypothesis)
     return chosen
+
+
+def _is_rest_of_target(hypothesis: Hypothesis, chosen: list[Hypothesis]) -> bool:
+    """Beside much poison, what a class itself looks like seems a pattern on a part of it."""
+    own_class = hypothesis.candidate.own_class
+    found = [each.scores > 1 for each in chosen if each.reason == MISLABELLED]
+    if hypothesis.reason != FIXED or not found:
+        return False
+    rest = own_class & ~torch.stack(found).any(0)
+    return bool(rest.sum() < own_class.sum() and (hypothesis.scores[rest] > 1).float().mean() > 0.8)
 
 
 def _doubt_class_patterns(hypotheses: list[Hypothesis]) -> list[Hypothesis]:
