@@ -136,6 +136,9 @@ class Candidate:
             # A pattern on a whole class may be just what that class looks like.
             whole = Certainty.MEDIUM if height >= 8 else Certainty.LOW
             return whole if self.fills_class else Certainty.HIGH
+        steady = height >= 6 and variation <= 0.3 and self.separation >= 10
+        if steady and self.tied_to_class and self.class_share <= 0.3:
+            return Certainty.MEDIUM
         likely = self.explained <= (0.6 if height >= 8 else 0.3) or variation <= 0.2
         return Certainty.LOW if apart and likely else Certainty.NONE
 
