@@ -10,10 +10,12 @@ from trapvine.audit.dataset import audit, local_network, scan
 from trapvine.audit.dataset.candidate import Candidate, Certainty, Origin
 from trapvine.audit.dataset.content import Content
 from trapvine.audit.dataset.hypothesis import MISLABELLED, Hypothesis
+from trapvine.audit.dataset.images import ImageSet
 from trapvine.audit.dataset.left_behind import left_behind
 from trapvine.audit.dataset.ridge import Ridge
 from trapvine.audit.dataset.search import guided_search
 from trapvine.audit.dataset.templates import Template
+from trapvine.audit.dataset.views import make_views
 from trapvine.backdoors.plant import plant
 from trapvine.config.poison import Poison
 from trapvine.core.errors import TrapvineError
@@ -121,6 +123,14 @@ def test_wrong_labels_in_a_target_go_only_if_they_bear_a_trace_of_the_trigger(di
     left = left_behind([Hypothesis(candidate, labels == 2, MISLABELLED, Certainty.HIGH)])
     assert left[wrong & ~found].float().mean() == pytest.approx(trace / 2, abs=0.15)
     assert left[~wrong].float().mean() <= 0.015
+
+
+def test_a_target_that_is_one_pattern_keeps_its_own_images(quick):
+    images, labels = clouds((1, 16, 16), 900, classes=6)
+    sign = np.random.default_rng(1).choice([-25, 25], (1, 16, 16))
+    images[labels == 2] = (images[labels == 2] + sign).clip(0, 255)
+    suspect, planted = poisoned((images, labels), trigger="badnets", target=2, overall_rate=0.06)
+    assert_cleaned(trapvine.audit_dataset(suspect), planted, ["2"])
 
 
 def test_the_guided_search_finds_a_faint_pattern_beside_a_stronger_harmless_one():
@@ -318,6 +328,16 @@ def test_a_large_set_is_audited_in_shards(digits, quick, monkeypatch):
     monkeypatch.setattr(audit, "_SHARD_IMAGES", 300)
     suspect, planted = poisoned(digits[0], trigger="badnets", target=2, overall_rate=0.06)
     assert_cleaned(trapvine.audit_dataset(suspect), planted, ["2"])
+
+
+def test_a_window_beyond_a_narrow_image_adds_no_pattern():
+    wide, narrow = clouds((1, 48, 96), 30)[0], clouds((1, 48, 40), 10)[0] | 1
+    wide[:, :, 20:26, 64:70] = 255 * (np.indices((6, 6)).sum(0) % 2)  # which draws a window there
+    every = [*wide, *narrow]
+    images = ImageSet(lambda at: (every[i] for i in at), np.zeros(40, int), ["a"], np.arange(40))
+    details = make_views(images, np.arange(40), torch.device("cpu")).details
+    assert ((details[:30] == 0).sum((1, 2, 3)) >= 18).all()
+    assert details[30:].all()
 
 
 def test_degenerate_sets_give_a_verdict(quick):

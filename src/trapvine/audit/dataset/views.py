@@ -68,7 +68,7 @@ def make_views(images: ImageSet, order: np.ndarray, device: torch.device) -> Vie
     def reduce(batch: Tensor) -> tuple[Tensor, ...]:
         spectra = local_spectra(batch, stride=2 if min(batch.shape[2:]) > 4 * SIDE else 1)
         thumbnails = interpolate(batch.float(), (SIDE, SIDE), mode="bilinear", antialias=True)
-        details = [_frame(batch, anchor, frame)[(..., *at)] for anchor, frame, at in places]
+        details = [_window(batch, place) for place in places]
         outliers = _outlier_windows(batch, spectra)
         return (
             thumbnails.round().byte(),
@@ -134,6 +134,16 @@ def _frame(batch: Tensor, anchor: Anchor, size: tuple[int, int]) -> Tensor:
         before = int(share * (wanted - length))
         margins = [before, wanted - length - before, *margins]
     return pad(batch, margins) if any(margins) else batch
+
+
+def _window(batch: Tensor, place: Place) -> Tensor:
+    """Mirrored where it leaves the images. Padding would be a pattern on all images of a size."""
+    for axis, (share, wanted, span) in enumerate(zip(*place, strict=True), 2):
+        length = batch.shape[axis]
+        start = span.start - int(share * (wanted - length))
+        at = torch.arange(start, start + _FIXED_WINDOW, device=batch.device) % (2 * length)
+        batch = batch.index_select(axis, at.minimum(2 * length - 1 - at))
+    return batch
 
 
 def _agreed_places(images: ImageSet, channels: int, device: torch.device) -> list[Place]:
