@@ -156,4 +156,5 @@ def test_cleaning_ends_a_working_backdoor(data, tmp_path):
         if name == "retrain":
             assert row["verdict"] == "flagged" and row["right_class"]
             assert row["success_before"] > 0.9 > 0.05 > row["success_after"]
+            assert row["clean_removed"] <= 0.01
     assert row["clustering_missed_5"] < 0.5 and row["peers_peak_mb"] > 100

@@ -64,6 +64,11 @@ def test_each_data_set_gets_its_own_decision_and_weaknesses(made_up):
     assert b.warnings == ["hardened misses 50.0% ± 0.0 under cw, an attack that ignores eps."]
 
 
+def test_the_latent_tables_change_is_averaged_over_seeds():
+    rows = pd.DataFrame({"condition": "backdoor", "seed": [0, 1], "change": [0.1, 0.3]})
+    assert over_seeds(rows)["change"].tolist() == pytest.approx([0.2])
+
+
 def test_detection_pools_its_counts_over_seeds():
     rows = {"seed": [0, 1, 2], "n_changed": [99, 1, 0], "detection_rate": [1, 0, None]}
     (row,) = over_seeds(pd.DataFrame(rows).assign(attack="cw", eps=None)).to_dict("records")

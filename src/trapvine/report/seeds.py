@@ -21,7 +21,8 @@ def over_seeds(table: pd.DataFrame) -> pd.DataFrame:
     """
     if table["seed"].nunique() < 2:
         return table.assign(n_seeds=1)
-    keys = [name for name in _KEYS if name in table]
+    # The latent table's `change` is a measure, and has no `amount`.
+    keys = [name for name in _KEYS if name in table and (name != "change" or "amount" in table)]
     table = table.drop(columns=["seed", *table.filter(regex="_(lo|hi)$")])
     numbers = table.select_dtypes("number").columns.difference(keys, sort=False)
     texts = table.columns.difference([*keys, *numbers], sort=False)

@@ -55,12 +55,18 @@ def find_hypotheses(candidates: list[Candidate]) -> list[Hypothesis]:
 
 def _is_rest_of_target(hypothesis: Hypothesis, chosen: list[Hypothesis]) -> bool:
     """Beside much poison, what a class itself looks like seems a pattern on a part of it."""
-    own_class = hypothesis.candidate.own_class
-    found = [each.scores > 1 for each in chosen if each.reason == MISLABELLED]
-    if hypothesis.reason != FIXED or not found:
+    found = [each.scores > 1 for each in chosen if _is_likelier_poison(each, hypothesis)]
+    if not found:
         return False
+    own_class = hypothesis.candidate.own_class
     rest = own_class & ~torch.stack(found).any(0)
     return bool(rest.sum() < own_class.sum() and (hypothesis.scores[rest] > 1).float().mean() > 0.8)
+
+
+def _is_likelier_poison(first: Hypothesis, second: Hypothesis) -> bool:
+    """Poison comes from many classes. Where that does not decide, wrong labels do."""
+    ratio = first.candidate.sources / second.candidate.sources
+    return ratio > 2 or (ratio > 0.5 and (first.reason, second.reason) == (MISLABELLED, FIXED))
 
 
 def _doubt_class_patterns(hypotheses: list[Hypothesis]) -> list[Hypothesis]:
