@@ -137,6 +137,10 @@ def _many(candidate: Candidate, poison: Tensor) -> bool:
 
 def _is_unrelated(candidate: Candidate) -> bool:
     """Whether the pattern is plain to see, and owes nothing to what its images show."""
+    # JPEG's rounding makes so many small sets that the labels of one look wrong by chance.
+    few = candidate.scenes(candidate.members) < MANY_SCENES
+    if few and any(each.is_rounding for each in candidate.templates):
+        return False
     # Such as random parts of one picture, which sway the content as well.
     nearly_fixed = candidate.explained <= 0.5 and any(
         each.height >= 5 and each.variation <= 0.35 and each.near_misses <= 0.2
