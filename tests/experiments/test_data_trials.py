@@ -145,7 +145,8 @@ def test_the_summary_counts_what_meets_every_bar():
 
 
 def test_cleaning_ends_a_working_backdoor(data, tmp_path):
-    trial = to_jsonable_python(DataTrial("toy", 0, "badnets", 0.05))
+    # This seed puts the patch below the bright rows. Among them, it misleads a clean model too.
+    trial = to_jsonable_python(DataTrial("toy", 3, "badnets", 0.05))
     folder = tmp_path / "families/toy/badnets/0"
     for name, stage in STAGES["data"].items():
         if name == "peers":
